@@ -1,0 +1,48 @@
+"""Byte streams cut into messages: lines, and server-sent events."""
+
+
+class TooLong(Exception):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"a message is over the limit of {limit / (1 << 20):g} MiB")
+
+
+class LineFramer:
+    """Lines that end in LF or CRLF. Each byte is searched once, however a line is split."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._unfinished = bytearray()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """The lines that `data` completes. Raises `TooLong`, after which the stream is useless."""
+        *lines, rest = data.split(b"\n")
+        if lines and self._unfinished:
+            lines[0] = b"".join((self._unfinished, lines[0]))
+            self._unfinished.clear()
+        self._unfinished += rest
+        if len(self._unfinished) > self._limit or max(map(len, lines), default=0) > self._limit:
+            self._unfinished.clear()
+            raise TooLong(self._limit)
+        return [line.removesuffix(b"\r") for line in lines]
+
+
+class EventFramer:
+    """The `data` of each server-sent event. Comments, other fields and empty events are dropped."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._lines = LineFramer(limit)
+        self._data = bytearray()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        events = []
+        for line in self._lines.feed(data):
+            if line.startswith(b"data:"):
+                self._data += line[5:].removeprefix(b" ") + b"\n"
+                if len(self._data) > self._limit:
+                    raise TooLong(self._limit)
+            elif not line:
+                if self._data.strip():
+                    events.append(bytes(self._data[:-1]))
+                self._data.clear()
+        return events

@@ -1,0 +1,57 @@
+"""JSON as every part reads and writes it."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+encode: Callable[[Any], bytes] = msgspec.json.Encoder().encode
+
+_decoders: dict[object, Callable[[bytes | msgspec.Raw], Any]] = {}
+_BOM = b"\xef\xbb\xbf"
+# Escaped backslashes and whole pairs match first, so the group only ever holds half a pair.
+_SURROGATES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
+
+
+class Malformed(ValueError):
+    """The bytes are not JSON."""
+
+
+class Mismatch(ValueError):
+    """The JSON does not have the expected shape. The message names the field."""
+
+
+def decode(data: bytes | msgspec.Raw, shape: type[T]) -> T:
+    """Raises `Malformed` or `Mismatch`."""
+    return decoder(shape)(data)
+
+
+def decoder(shape: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
+    """`decode` for one shape."""
+    return _decoders.get(shape) or _decoders.setdefault(shape, _new_decoder(shape))
+
+
+def _new_decoder(shape: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
+    parse = msgspec.json.Decoder(shape).decode
+
+    def read(data: bytes | msgspec.Raw) -> T:
+        try:
+            return parse(data)
+        except msgspec.ValidationError as error:
+            raise Mismatch(str(error)) from None
+        except RecursionError:
+            raise Malformed("JSON is nested too deeply") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            if (mended := _mend(bytes(data))) == bytes(data):
+                raise Malformed(str(error)) from None
+        return read(mended)
+
+    return read
+
+
+def _mend(data: bytes) -> bytes:
+    """JavaScript peers cut strings inside a surrogate pair, and msgspec refuses the whole message."""
+    return _SURROGATES.sub(lambda match: rb"\ufffd" if match[1] else match[0], data.removeprefix(_BOM))

@@ -1,0 +1,253 @@
+"""One JSON-RPC 2.0 peer for every transport and both directions. It does no I/O of its own.
+
+A frame with a `method` is a request, or a notification if it has no `id`; any other is a response.
+The two sides number their requests independently, and `jsonrpc` is optional (Codex omits it).
+"""
+
+from collections.abc import Callable, Mapping
+from types import CoroutineType, MappingProxyType
+from typing import Any, TypeVar
+
+from msgspec import UNSET, Raw, Struct, UnsetType
+from twisted.internet.defer import CancelledError, Deferred, fail
+from twisted.internet.interfaces import IReactorTime
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+
+from xwbridge.wire import json
+from xwbridge.wire.channel import Channel, Disconnected
+
+T = TypeVar("T")
+RequestId = str | int | float | None
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+TOO_MANY_REQUESTS = -32005
+
+MAX_OPEN_REQUESTS = 2048
+
+log = Logger()
+
+
+class RpcError(Exception):
+    """An error response: raised by a handler to send one, and by `Peer.call` on receiving one."""
+
+    def __init__(self, code: int, message: str, data: object = None) -> None:
+        super().__init__(message)
+        self.code, self.message, self.data = code, message, data
+
+
+class NoAnswer(Exception):
+    """A request was sent, and its time ran out."""
+
+
+class Fault(Struct, omit_defaults=True):
+    code: int | str | None = None
+    message: str | None = None
+    data: Any = None
+
+
+class Frame(Struct, gc=False):
+    id: RequestId | UnsetType = UNSET
+    method: str | None = None
+    params: Raw = Raw(b"{}")
+    result: Raw = Raw()
+    error: Fault | str | None = None
+    # Some XWorkmate adapters answer with `ok` and `payload` alone.
+    payload: Raw = Raw(b"null")
+
+
+class Call(Struct):
+    """A request being answered."""
+
+    id: RequestId
+    peer: "Peer"
+
+
+class Handler:
+    """A function and the shape of its params.
+
+    A request's function takes `(params, call)` and returns the result, a coroutine or a Deferred.
+    A notification's takes `(params)`. A lost connection does not cancel either.
+    """
+
+    __slots__ = ("function", "read")
+
+    def __init__(self, shape: type[Any], function: Callable[..., Any]) -> None:
+        self.read: Callable[[Raw], Any] = json.decoder(shape)
+        self.function = function
+
+
+class Empty(Struct):
+    """Params or a result with nothing in it that we read."""
+
+
+Handlers = Mapping[str, Handler]
+_NONE: Handlers = MappingProxyType({})
+_NULL = Raw(b"null")
+_read_frame = json.decoder(Frame)
+
+
+def notification(method: str, params: object) -> bytes:
+    return json.encode({"jsonrpc": "2.0", "method": method, "params": params})
+
+
+def result_of(response: Frame, shape: type[T]) -> T:
+    """The result that a response holds. Raises `RpcError` if it holds an error or something else."""
+    if isinstance(error := response.error, Fault):
+        code = error.code if isinstance(error.code, int) else INTERNAL_ERROR
+        raise RpcError(code, error.message or "no reason given", error.data)
+    if error:
+        raise RpcError(INTERNAL_ERROR, error)
+    try:
+        return json.decode(response.result or response.payload, shape)
+    except ValueError as mismatch:
+        raise RpcError(INTERNAL_ERROR, f"unexpected answer: {mismatch}") from None
+
+
+class Peer:
+    """Our end of a connection that we opened. What cannot be read is logged and skipped."""
+
+    #: Members added to each response, after `id`.
+    success_mark = failure_mark = b""
+
+    def __init__(
+        self,
+        clock: IReactorTime,
+        channel: Channel,
+        requests: Handlers = _NONE,
+        notifications: Handlers = _NONE,
+    ) -> None:
+        self.channel = channel
+        self._clock = clock
+        self._requests, self._notifications = requests, notifications
+        self._waiting: dict[RequestId, Deferred[Frame]] = {}
+        self._answering = 0
+        self.last_id = 0
+        channel.receiver = self.receive
+        channel.closed.listen(self._fail_waiting)
+
+    def call(self, method: str, params: object, shape: type[T], timeout: float | None) -> Deferred[T]:
+        """Fails with `RpcError`, `Disconnected` or `NoAnswer`. Cancelling only stops the wait.
+
+        Pass no timeout only where the caller bounds the wait itself.
+        """
+        if self.channel.closed.fired:
+            return fail(Disconnected(self.channel.closed.value))
+        self.last_id = number = self.last_id + 1
+        self._waiting[number] = response = Deferred[Frame](lambda _: self._forget(number))
+        if timeout is not None:
+
+            def expired(outcome: object, seconds: float) -> Failure:
+                raise NoAnswer(f"no answer to {method} within {seconds:g} s")
+
+            response.addTimeout(timeout, self._clock, expired)
+        self.channel.send(json.encode({"jsonrpc": "2.0", "id": number, "method": method, "params": params}))
+        return response.addCallback(result_of, shape)
+
+    def notify(self, method: str, params: object) -> None:
+        self.channel.send(notification(method, params))
+
+    def receive(self, message: bytes) -> None:
+        try:
+            frame = _read_frame(message)
+        except json.Malformed as error:
+            self.unreadable(message, None, RpcError(PARSE_ERROR, f"Parse error: {error}"))
+        except json.Mismatch as error:
+            self.unreadable(message, None, RpcError(INVALID_REQUEST, f"Invalid request: {error}"))
+        else:
+            if frame.method is None:
+                self._on_response(frame, message)
+            elif frame.id is UNSET:
+                self.on_notification(frame.method, frame.params)
+            else:
+                self._on_request(frame.id, frame.method, frame.params)
+
+    def unreadable(self, message: bytes, request_id: RequestId, error: RpcError) -> None:
+        log.info("Skipped output that is not JSON-RPC: {text!r}", text=message[:200])
+
+    def unknown_method(self, method: str) -> RpcError:
+        return RpcError(METHOD_NOT_FOUND, f"Method not found: {method[:200]}")
+
+    def on_notification(self, method: str, params: Raw) -> None:
+        if handler := self._notifications.get(method):
+            try:
+                handler.function(handler.read(params))
+            except (json.Mismatch, json.Malformed) as error:
+                log.warn("Skipped a {method} notification: {error}", method=method, error=error)
+
+    def refuse(self, request_id: RequestId, error: RpcError) -> None:
+        fault = json.encode(Fault(error.code, error.message, error.data))
+        parts = json.encode(request_id), self.failure_mark, fault
+        self.channel.reply(b'{"jsonrpc":"2.0","id":%b,%b"error":%b}' % parts, error.code)
+
+    def _on_response(self, frame: Frame, message: bytes) -> None:
+        request_id = None if frame.id is UNSET else frame.id
+        if waiter := self._waiting.pop(request_id, None):
+            waiter.callback(frame)
+        elif not (isinstance(request_id, int) and 0 < request_id <= self.last_id):
+            error = RpcError(INVALID_REQUEST, "Invalid request: `method` is missing")
+            self.unreadable(message, request_id, error)
+
+    def _on_request(self, request_id: RequestId, method: str, params: Raw) -> None:
+        try:
+            result = self._dispatch(Call(request_id, self), method, params)
+        except Exception:
+            self._fail(Failure(), request_id)
+            return
+        if isinstance(result, CoroutineType):
+            result = Deferred.fromCoroutine(result)
+        if isinstance(result, Deferred):
+            self._answering += 1
+            result.addBoth(self._settle, request_id)
+        else:
+            self._answer(result, request_id)
+
+    def _dispatch(self, call: Call, method: str, params: Raw) -> object:
+        if (handler := self._requests.get(method)) is None:
+            raise self.unknown_method(method)
+        if self._answering >= MAX_OPEN_REQUESTS:
+            raise RpcError(TOO_MANY_REQUESTS, f"At most {MAX_OPEN_REQUESTS} open requests per connection")
+        try:
+            arguments = handler.read(Raw(b"{}") if params == _NULL else params)
+        except ValueError as error:
+            raise RpcError(INVALID_PARAMS, f"Invalid params: {error}") from None
+        return handler.function(arguments, call)
+
+    def _settle(self, outcome: object, request_id: RequestId) -> None:
+        self._answering -= 1
+        if isinstance(outcome, Failure):
+            self._fail(outcome, request_id)
+        else:
+            self._answer(outcome, request_id)
+
+    def _answer(self, result: object, request_id: RequestId) -> None:
+        parts = json.encode(request_id), self.success_mark, json.encode(result)
+        self.channel.reply(b'{"jsonrpc":"2.0","id":%b,%b"result":%b}' % parts)
+
+    def _fail(self, failure: Failure, request_id: RequestId) -> None:
+        self.refuse(request_id, self.error_for(failure))
+
+    def error_for(self, failure: Failure) -> RpcError:
+        if isinstance(failure.value, RpcError):
+            return failure.value
+        if not failure.check(CancelledError):
+            log.failure("A request failed", failure)
+        return RpcError(INTERNAL_ERROR, "Internal error; the bridge's log has the details")
+
+    def _forget(self, number: int) -> None:
+        self._waiting.pop(number, None)
+
+    def _fail_waiting(self, reason: str) -> None:
+        while self._waiting:
+            self._waiting.popitem()[1].errback(Disconnected(reason))
+
+
+class ServingPeer(Peer):
+    """Our end of a connection that a client opened. What cannot be read gets an error."""
+
+    def unreadable(self, message: bytes, request_id: RequestId, error: RpcError) -> None:
+        self.refuse(request_id, error)

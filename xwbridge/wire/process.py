@@ -1,0 +1,100 @@
+"""A child process as a channel: one message for each line of its standard input and output."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from twisted.internet.protocol import ProcessProtocol
+from twisted.python.failure import Failure
+
+from xwbridge.wire import keeper
+from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Channel, Disconnected
+from xwbridge.wire.framing import LineFramer, TooLong
+from xwbridge.wire.waiting import Latch
+
+STDERR_TAIL_BYTES = 4096
+_DRAIN_SECONDS = 1
+
+_HARMLESS_VARIABLES = (
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
+    *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "DO_NOT_TRACK"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+)
+
+
+def child_environment(names: Iterable[str] = ()) -> dict[str, str]:
+    """The daemon's harmless variables, and those named. Its own keys stay behind."""
+    return {name: os.environ[name] for name in (*_HARMLESS_VARIABLES, *names) if name in os.environ}
+
+
+class Child(Channel, ProcessProtocol):
+    """Closing it ends the program and everything that the program started."""
+
+    transport: Any
+
+    def __init__(self, clock: Any) -> None:
+        super().__init__()
+        #: Fires once no process is left, which may be later than `closed`.
+        self.ended: Latch[None] = Latch()
+        self._clock = clock
+        self._lines = LineFramer(MAX_MESSAGE_BYTES)
+        self._stderr = b""
+
+    def send(self, message: bytes) -> None:
+        if not self.closed.fired:
+            self.transport.write(message + b"\n")
+
+    def close(self, reason: str = "it was stopped") -> None:
+        self.transport.closeStdin()
+        self.transport.closeChildFD(keeper.LIFELINE)
+        self.closed.fire(reason)
+
+    def outReceived(self, data: bytes) -> None:
+        try:
+            lines = self._lines.feed(data)
+        except TooLong as error:
+            self.close(str(error))
+            return
+        for line in lines:
+            if line and not self.closed.fired:
+                self.receiver(line)
+
+    def errReceived(self, data: bytes) -> None:
+        self._stderr = (self._stderr + data)[-STDERR_TAIL_BYTES:]
+
+    def processExited(self, reason: Failure) -> None:
+        # Its last lines may still be in the pipes. If the keeper itself was killed, they never close.
+        self._drain = self._clock.callLater(_DRAIN_SECONDS, self.processEnded, reason)
+
+    def processEnded(self, reason: Any) -> None:
+        if self._drain.active():
+            self._drain.cancel()
+        self.transport.loseConnection()
+        code = reason.value.exitCode
+        if code is None or code > 128:
+            self.close("it was killed")
+        else:
+            last_words = self._stderr.decode(errors="replace").strip().rpartition("\n")[2][:300]
+            self.close(f"it exited with status {code}" + (f": {last_words}" if last_words else ""))
+        self.ended.fire(None)
+
+
+def launch(reactor: Any, command: Sequence[str], environment: Mapping[str, str], directory: Path) -> Child:
+    """Start `command`, or raise `Disconnected`. Set the channel's `receiver` before awaiting anything."""
+    if not (program := shutil.which(command[0], path=environment.get("PATH"))):
+        raise Disconnected(f"`{Path(command[0]).name}` is not installed, or not on the daemon's PATH")
+    arguments = [sys.executable, "-I", "-S", keeper.__file__, os.path.abspath(program), *command[1:]]
+    pipes = {0: "w", 1: "r", 2: "r", keeper.LIFELINE: "w"}
+    child = Child(reactor)
+    try:
+        reactor.spawnProcess(
+            child, sys.executable, arguments, dict(environment), str(directory), childFDs=pipes
+        )
+    except OSError as error:
+        raise Disconnected(f"it cannot be started: {error.strerror}") from None
+    return child

@@ -1,0 +1,163 @@
+"""WebSockets as channels, in both directions, on Autobahn."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from autobahn.twisted.websocket import (
+    WebSocketClientFactory,
+    WebSocketClientProtocol,
+    WebSocketServerFactory,
+    WebSocketServerProtocol,
+)
+from twisted.internet import error
+from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.endpoints import HostnameEndpoint, wrapClientTLS
+from twisted.internet.ssl import optionsForClientTLS
+
+from xwbridge import __version__
+from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected
+from xwbridge.wire.framing import TooLong
+from xwbridge.wire.internals import LeanWebSocket, write_promptly
+from xwbridge.wire.stall import SocketChannel
+
+_USER_AGENT = f"xwbridge/{__version__}"
+CONNECT_SECONDS = 10
+PING_SECONDS = 30
+_OPTIONS: dict[str, Any] = {
+    "failByDrop": False,
+    "openHandshakeTimeout": CONNECT_SECONDS,
+    "utf8validateIncoming": False,  # The JSON decoder does it.
+}
+
+
+class WebSocket(SocketChannel):
+    #: The code that the other side closed with, if it sent one.
+    close_code: int | None = None
+
+    def __init__(self, clock: Any, protocol: Any) -> None:
+        super().__init__(clock, protocol.transport)
+        self._protocol = protocol
+        self.transport.registerProducer(self, True)
+
+    def send(self, message: bytes) -> None:
+        if self._protocol.state == self._protocol.STATE_OPEN:
+            self._protocol.sendMessage(message)
+
+    def close(self, code: int = 1000) -> None:
+        if self._protocol.state == self._protocol.STATE_OPEN:
+            self._protocol.sendCloseFrame(code=code)
+
+
+class _ServedWebSocket(WebSocket):
+    """Reads no further requests while the client leaves our answers unread."""
+
+    def pauseProducing(self) -> None:
+        super().pauseProducing()
+        self.transport.pauseProducing()
+
+    def resumeProducing(self) -> None:
+        self.transport.resumeProducing()
+        super().resumeProducing()
+
+
+class _Protocol(LeanWebSocket):
+    factory: Any
+    transport: Any
+    channel: WebSocket | None = None
+    max_message_bytes = MAX_MESSAGE_BYTES
+
+    def onMessage(self, payload: bytes, isBinary: bool) -> None:
+        assert self.channel
+        self.channel.receiver(payload)
+
+    def message_too_long(self) -> None:
+        reason = str(TooLong(self.max_message_bytes))
+        self.fail_as_too_long(reason)
+        assert self.channel
+        self.channel.closed.fire(reason)
+
+    def onClose(self, wasClean: bool, code: int | None, reason: str | None) -> None:
+        if self.channel:
+            self.channel.close_code = code if wasClean else None
+            said = f" ({code} {reason})" if wasClean and reason else ""
+            self.channel.closed.fire(f"the connection was closed{said}")
+
+
+class _ServerProtocol(_Protocol, WebSocketServerProtocol):  # type: ignore[misc]
+    accept: Callable[[WebSocket], object]
+
+    def onOpen(self) -> None:
+        self.channel = _ServedWebSocket(self.factory.reactor, self)
+        self.accept(self.channel)
+
+
+class Acceptor:
+    """Builds the Autobahn protocol for an upgrade whose origin and key have been checked."""
+
+    def __init__(self, reactor: Any, max_message_bytes: int = MAX_MESSAGE_BYTES) -> None:
+        self._max_message_bytes = max_message_bytes
+        self._factory = WebSocketServerFactory(reactor=reactor, server="xwbridge")
+        # Pings keep proxies open. They set no deadline: a client inside a long frame cannot answer.
+        self._factory.setProtocolOptions(webStatus=False, autoPingInterval=PING_SECONDS, **_OPTIONS)
+
+    def protocol(self, accept: Callable[[WebSocket], object]) -> Any:
+        protocol = _ServerProtocol()
+        protocol.factory, protocol.accept = self._factory, accept
+        protocol.max_message_bytes = self._max_message_bytes
+        protocol.adopt_options(self._factory)
+        return protocol
+
+
+class _ClientProtocol(_Protocol, WebSocketClientProtocol):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.opened: Deferred[WebSocket] = Deferred(lambda _: self.transport.abortConnection())
+
+    def onOpen(self) -> None:
+        write_promptly(self.transport)
+        self.transport.setTcpKeepAlive(True)
+        self.channel = WebSocket(self.factory.reactor, self)
+        self.opened.callback(self.channel)
+
+    def onClose(self, wasClean: bool, code: int | None, reason: str | None) -> None:
+        super().onClose(wasClean, code, reason)
+        if not self.opened.called:
+            status = (getattr(self, "http_status_line", None) or "").split()[1:2]
+            why = f"it answered HTTP {status[0]} instead of opening a WebSocket" if status else None
+            self.opened.errback(Disconnected(why or "it did not open a WebSocket"))
+
+
+async def connect(
+    reactor: Any, url: str, headers: Mapping[str, str] | None = None, *, pings: bool = True
+) -> WebSocket:
+    """Open a WebSocket, with no `Origin`, or raise `Disconnected`.
+
+    Set the channel's `receiver` before awaiting anything else. With `pings`, a peer that stops
+    answering them is dropped; leave them off for one that does not read while it works.
+    """
+    factory = WebSocketClientFactory(url, reactor=reactor, headers=dict(headers or {}), useragent=_USER_AGENT)
+    ping_seconds = PING_SECONDS if pings else 0
+    factory.setProtocolOptions(autoPingInterval=ping_seconds, autoPingTimeout=ping_seconds, **_OPTIONS)
+    protocol = _ClientProtocol()
+    protocol.factory = factory
+    protocol.adopt_options(factory)
+    factory.buildProtocol = lambda address: protocol  # type: ignore[method-assign,assignment]
+    endpoint: Any = HostnameEndpoint(reactor, factory.host, factory.port, timeout=CONNECT_SECONDS)
+    if factory.isSecure:
+        endpoint = wrapClientTLS(optionsForClientTLS(factory.host), endpoint)
+    try:
+        await endpoint.connect(factory)
+    except error.ConnectingCancelledError:
+        raise CancelledError from None
+    except (error.ConnectError, error.DNSLookupError, ValueError) as problem:
+        raise Disconnected(why_unreachable(problem)) from None
+    return await protocol.opened
+
+
+def why_unreachable(problem: BaseException) -> str:
+    """Twisted's own texts name the host."""
+    if isinstance(problem, error.ConnectionRefusedError):
+        return "nothing is listening at its address"
+    if isinstance(problem, error.DNSLookupError | ValueError):
+        return "its host name does not resolve"
+    return "its address cannot be reached"
