@@ -1,0 +1,166 @@
+"""The configuration file, read into typed settings."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_type_hints
+from urllib.parse import urlsplit
+
+import attrs
+import msgspec
+from attrs import field, frozen
+
+T = TypeVar("T")
+Positive = Annotated[float, msgspec.Meta(gt=0)]
+Count = Annotated[int, msgspec.Meta(gt=0)]
+
+APP_KEY_VARIABLE = "BRIDGE_AUTH_TOKEN"
+ADMIN_KEY_VARIABLE = "XWBRIDGE_ADMIN_KEY"
+
+_SCHEMES = {"codex": ("ws", "wss"), "openclaw": ("ws", "wss"), "adapter": ("ws", "wss", "http", "https")}
+
+
+class ConfigError(Exception):
+    """The daemon cannot start. The text is one line that says what to change."""
+
+
+class _Invalid(ValueError):
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"{key}: {problem}")
+
+
+def _check_url(key: str, url: str, schemes: tuple[str, ...]) -> None:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in schemes and bool(parts.hostname) and parts.port != 0 and not parts.username
+    except ValueError:
+        usable = False
+    if not usable or not re.fullmatch(r"[!-~]+", url):
+        raise _Invalid(key, f"expected a {' or '.join(schemes)} URL with a host and no user name")
+
+
+def _check_pass_env(names: tuple[str, ...]) -> None:
+    if own := {APP_KEY_VARIABLE, ADMIN_KEY_VARIABLE}.intersection(names):
+        raise _Invalid("pass_env", f"{min(own)} is the daemon's own key, which no child process may have")
+
+
+@frozen(kw_only=True)
+class ProviderSettings:
+    protocol: Literal["codex", "acp", "adapter", "openclaw"]
+    command: tuple[str, ...] = ()
+    url: str = ""
+    token_env: str = ""
+    pass_env: tuple[str, ...] = ()
+    approvals: Literal["ask", "allow"] = "ask"
+    label: str = ""
+    max_processes: Count = 4
+    idle_seconds: Positive = 600
+
+    def __attrs_post_init__(self) -> None:
+        if bool(self.command) == bool(self.url):
+            raise _Invalid("command", "give either `command` or `url`")
+        if self.command and self.protocol not in ("codex", "acp"):
+            raise _Invalid("command", f"the {self.protocol} protocol needs a `url` instead")
+        if self.url and self.protocol == "acp":
+            raise _Invalid("url", 'acp needs a `command`; for an existing listener use protocol = "adapter"')
+        if self.token_env and not self.url:
+            raise _Invalid("token_env", "applies only with `url`")
+        if self.url:
+            _check_url("url", self.url, _SCHEMES[self.protocol])
+        _check_pass_env(self.pass_env)
+
+    @property
+    def token(self) -> str:
+        return os.environ.get(self.token_env, "").strip()
+
+
+@frozen(kw_only=True)
+class McpServerSettings:
+    """A stdio MCP server. Its table's name is its path in the tool tree."""
+
+    command: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    description: str = ""
+    pass_env: tuple[str, ...] = ()
+
+    def __attrs_post_init__(self) -> None:
+        _check_pass_env(self.pass_env)
+
+
+@frozen(kw_only=True)
+class Settings:
+    #: None admits the app's site, loopback origins and the daemon's own.
+    allowed_origins: tuple[str, ...] | None = None
+    public_url: str = ""
+    workspace_dir: Path | None = None
+    workspace_roots: tuple[Path, ...] = ()
+    drain_seconds: Annotated[float, msgspec.Meta(ge=0)] = 20
+    turn_timeout_seconds: Positive = 4 * 3600
+    approval_timeout_seconds: Positive = 3600
+    retention_days: Positive = 90
+    #: None runs the known agents that are installed.
+    providers: Mapping[str, ProviderSettings] | None = None
+    mcp_servers: Mapping[str, McpServerSettings] = field(factory=dict)
+
+    def __attrs_post_init__(self) -> None:
+        if self.public_url:
+            _check_url("public_url", self.public_url, ("http", "https"))
+        for origin in self.allowed_origins or ():
+            if not re.fullmatch(r"[\w+.-]+://[^/\s]+/?", origin):
+                raise _Invalid("allowed_origins", f"{origin!r} is not like https://host or http://host:*")
+        for name in self.providers or ():
+            if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
+                raise _Invalid(f"providers.{name}", "an id holds only a-z, 0-9 and single hyphens")
+
+
+#: Keys that hold one table for each name.
+_NAMED_TABLES = {"providers": ProviderSettings, "mcp_servers": McpServerSettings}
+
+
+def load(path: Path) -> Settings:
+    try:
+        return _read_table(Settings, tomllib.loads(path.read_text(encoding="utf-8-sig")), "")
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path}: save the file as UTF-8") from None
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def _read_table(kind: type[T], table: dict[str, Any], prefix: str) -> T:
+    shapes = get_type_hints(kind, include_extras=True)
+    try:
+        for key in table.keys() - shapes.keys():
+            raise _Invalid(key, f"unknown key; the keys here are {', '.join(shapes)}")
+        for attribute in attrs.fields(kind):  # type: ignore[arg-type]
+            if attribute.default is attrs.NOTHING and attribute.name not in table:
+                raise _Invalid(attribute.name, "this key is required")
+        return kind(**{key: _read_value(key, value, shapes[key]) for key, value in table.items()})
+    except _Invalid as error:
+        raise ValueError(f"{prefix}{error}") from None
+
+
+def _read_value(key: str, value: object, shape: Any) -> Any:
+    if kind := _NAMED_TABLES.get(key):
+        tables = _convert(key, value, dict[str, Any]).items()
+        return {
+            name: _read_table(kind, _convert(f"{key}.{name}", table, dict), f"{key}.{name}.")
+            for name, table in tables
+        }
+    return _convert(key, value, shape)
+
+
+def _convert(key: str, value: object, shape: Any) -> Any:
+    try:
+        return msgspec.convert(value, shape, dec_hook=_absolute_path)
+    except msgspec.ValidationError as error:
+        choices = getattr(shape, "__origin__", None) is Literal and ", ".join(shape.__args__)
+        raise _Invalid(key, f"expected one of {choices}" if choices else str(error)) from None
+
+
+def _absolute_path(kind: type, value: object) -> Path:
+    if not isinstance(value, str) or not (path := Path(value).expanduser()).is_absolute():
+        raise ValueError("Expected an absolute path")
+    return path

@@ -1,0 +1,6 @@
+"""Alembic runs this file. The caller's transaction covers every step."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
+context.run_migrations()

@@ -1,0 +1,87 @@
+"""Threads for work that blocks, and a way to share one trip to them among many callers."""
+
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+
+class Workers:
+    """Up to `size` threads that take work in order. They start on first use, so after any fork."""
+
+    def __init__(self, reactor: Any, name: str, size: int) -> None:
+        self._reactor, self._name, self._size = reactor, name, size
+        self._jobs: SimpleQueue[tuple[Deferred[Any], Callable[[], object]] | None] = SimpleQueue()
+        self._threads: list[Thread] = []
+        self._unfinished = 0
+
+    def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Deferred[T]:
+        """Cancelling stops the wait; the work still runs."""
+        self._unfinished += 1
+        if len(self._threads) < min(self._unfinished, self._size):
+            self._threads.append(thread := Thread(target=self._serve, name=self._name, daemon=True))
+            thread.start()
+        done: Deferred[T] = Deferred()
+        self._jobs.put((done, lambda: work(*args, **kwargs)))
+        return done
+
+    def stop(self) -> None:
+        for _ in self._threads:
+            self._jobs.put(None)
+        while self._threads:
+            self._threads.pop().join()
+
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            try:
+                outcome = job[1]()
+            except Exception:
+                outcome = Failure()
+            self._reactor.callFromThread(self._finish, job[0], outcome)
+            del job, outcome  # Or an idle thread would hold on to a large body.
+
+    def _finish(self, done: Deferred[Any], outcome: object) -> None:
+        self._unfinished -= 1
+        done.callback(outcome)
+
+
+class Batcher(Generic[Item, T]):
+    """Runs one batch at a time; whatever arrives meanwhile forms the next. This is group commit.
+
+    `run` returns one result for each item, in order, or None if there is nothing to tell.
+    If it fails, so does every item of that batch. Callers bound how much they submit.
+    """
+
+    def __init__(self, clock: Any, run: Callable[[list[Item]], Deferred[Sequence[T] | None]]) -> None:
+        self._clock, self._run = clock, run
+        self._items: list[Item] = []
+        self._waiters: list[Deferred[T]] = []
+        self._busy = False
+
+    def submit(self, item: Item) -> Deferred[T]:
+        """Waiters fire in the order of submission."""
+        self._items.append(item)
+        self._waiters.append(waiter := Deferred[T]())
+        if not self._busy:
+            self._busy = True
+            self._clock.callLater(0, self._start)
+        return waiter
+
+    def _start(self) -> None:
+        items, waiters, self._items, self._waiters = self._items, self._waiters, [], []
+        self._run(items).addBoth(self._finish, waiters)
+
+    def _finish(self, outcome: Any, waiters: list[Deferred[T]]) -> None:
+        shared = outcome is None or isinstance(outcome, Failure)
+        for index, waiter in enumerate(waiters):
+            waiter.callback(outcome if shared else outcome[index])
+        self._busy = bool(self._items)
+        if self._busy:
+            self._clock.callLater(0, self._start)
