@@ -1,0 +1,1 @@
+"""Sessions, turns, approvals and workspaces, and the interface that a provider implements."""
