@@ -1,0 +1,1 @@
+"""Keys, scopes, secrets and signed tokens."""

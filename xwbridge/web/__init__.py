@@ -1,0 +1,1 @@
+"""The front door: limits, authentication, and the resources of both protocols."""

@@ -1,0 +1,268 @@
+"""The site. Origin, key and size are checked on a request's head, before any of its body is read."""
+
+from collections.abc import Mapping
+from email.utils import formatdate
+from functools import lru_cache
+from io import BytesIO
+from ipaddress import ip_address
+from typing import Any
+from urllib.parse import parse_qs, unquote_to_bytes
+
+from twisted.internet.address import UNIXAddress
+from twisted.web import http, resource, server
+
+from xwbridge.access.keys import Key, Keyring
+from xwbridge.web.origins import Origins
+from xwbridge.wire import internals
+from xwbridge.wire.channel import MAX_MESSAGE_BYTES
+
+#: How long a refused client may go on sending, so that it reads our answer and not a reset.
+LINGER_SECONDS = 2
+
+JSON = b"application/json; charset=utf-8"
+_SAFETY_HEADERS = (
+    (b"X-Content-Type-Options", b"nosniff"),
+    (b"X-Frame-Options", b"DENY"),
+    (b"Referrer-Policy", b"no-referrer"),
+    (b"Content-Security-Policy", b"default-src 'none'; frame-ancestors 'none'; sandbox"),
+)
+
+
+class Refusal(Exception):
+    """A request that is answered with an HTTP error, in the form of the resource that it was for."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status, self.message = status, message
+
+
+class Resource(resource.Resource):
+    """A leaf of the site. `render` may raise `Refusal`."""
+
+    isLeaf = True
+
+    def needs_key(self, request: "Request") -> bool:
+        return True
+
+    def admit(self, request: "Request") -> None:
+        """Look at the head, once origin and key have passed. Raise `Refusal` to spare reading the body.
+
+        This is the place to set `request.max_body`, or `request.content` to a sink that streams it.
+        """
+
+    def error_body(self, refusal: Refusal) -> bytes:
+        """The JSON that a client of this resource expects for an error."""
+        raise NotImplementedError
+
+
+class Request(server.Request):
+    site: "Site"
+    channel: Any
+    content: Any
+    #: Set unless the resource needs no key.
+    key: Key
+    max_body = MAX_MESSAGE_BYTES
+    _received = 0
+    _refusal: Refusal | None = None
+
+    def gotLength(self, length: int | None) -> None:
+        self.site = self.channel.site
+        self.method, self.uri, self.clientproto = internals.request_line(self.channel)
+        self.path = self.uri.partition(b"?")[0]
+        self.content = BytesIO()
+        self.resource = self.site.resource_at(self.path)
+        try:
+            self._admit()
+            if length and length > self.max_body:
+                raise self._too_large()
+        except Refusal as refusal:
+            self._refusal = refusal
+            if length != 0:
+                self.refuse_body(refusal)
+
+    def handleContentChunk(self, data: bytes) -> None:
+        if self._refusal is None:
+            self._received += len(data)
+            if self._received > self.max_body:
+                self.refuse_body(self._too_large())
+            else:
+                self.content.write(data)
+
+    def requestReceived(self, command: bytes, path: bytes, version: bytes) -> None:
+        try:
+            if self._refusal:
+                raise self._refusal
+            if self.method == b"OPTIONS":
+                self._answer_preflight()
+            elif isinstance(body := self.resource.render(self), bytes):
+                self.respond(self.code, None, body)
+        except Refusal as refusal:
+            self.refuse(refusal)
+        except Exception:
+            self._log.failure("A request failed")
+            self.refuse(Refusal(500, "Internal error; the bridge's log has the details"))
+
+    @property
+    def body(self) -> bytes:
+        return self.content.getvalue()  # type: ignore[no-any-return]
+
+    @property
+    def segments(self) -> list[bytes]:
+        """The path, split first and then unquoted, so an encoded slash stays inside its segment."""
+        return [unquote_to_bytes(segment) for segment in self.path[1:].split(b"/")]
+
+    @property
+    def query(self) -> dict[str, list[str]]:
+        return parse_qs(self.uri.partition(b"?")[2].decode("latin-1"), keep_blank_values=True)
+
+    @property
+    def gone(self) -> bool:
+        """Whether it is too late to answer."""
+        return bool(self.finished) or self.channel is None
+
+    def header(self, name: bytes) -> bytes:
+        values = self.requestHeaders.getRawHeaders(name)
+        return values[-1] if values else b""
+
+    @property
+    def own_origin(self) -> str:
+        """Scheme and host as the client sees them. Only a proxy on this machine may say otherwise."""
+        scheme, host = b"https" if self.isSecure() else b"http", self.header(b"host")
+        peer = self.getClientAddress()
+        if isinstance(peer, UNIXAddress) or _is_loopback(peer.host):
+            scheme = self.header(b"x-forwarded-proto").partition(b",")[0].strip() or scheme
+            host = self.header(b"x-forwarded-host").partition(b",")[0].strip() or host
+        return (scheme + b"://" + (host or b"localhost")).decode("latin-1")
+
+    @property
+    def base_url(self) -> str:
+        """What links to this daemon start with."""
+        return self.site.public_url or self.own_origin
+
+    def begin(self, status: int, content_type: bytes | None) -> None:
+        """Set the head of the response. The first `write` sends it."""
+        self.setResponseCode(status)
+        defaults = _common_headers(int(self.site.reactor.seconds()), content_type)
+        internals.add_default_headers(self.responseHeaders, defaults)
+
+    def respond(self, status: int, content_type: bytes | None, body: bytes) -> None:
+        """Send a whole response, unless the client has left."""
+        if not self.gone:
+            self.begin(status, content_type)
+            if status != http.NO_CONTENT:
+                self.responseHeaders.setRawHeaders(b"Content-Length", [b"%d" % len(body)])
+            self.write(body)
+            self.finish()
+
+    def refuse(self, refusal: Refusal) -> None:
+        self.respond(refusal.status, JSON, self.resource.error_body(refusal))
+
+    def refuse_body(self, refusal: Refusal) -> None:
+        """Refuse while the body is still arriving. That ends the connection."""
+        self._refusal = refusal
+        internals.stop_parsing(self.channel)
+        body = self.resource.error_body(refusal)
+        self.begin(refusal.status, JSON)
+        self.setHeader(b"Content-Length", b"%d" % len(body))
+        self.setHeader(b"Connection", b"close")
+        self.write(body)
+        self.channel.setTimeout(LINGER_SECONDS)
+
+    def hand_over(self, protocol: Any) -> None:
+        """Give the connection to a WebSocket protocol, which reads the upgrade request for itself."""
+        if b"websocket" not in self.header(b"upgrade").lower():
+            self.setHeader(b"Upgrade", b"websocket")
+            raise Refusal(426, "This path takes a WebSocket")
+        headers = self.requestHeaders.getAllRawHeaders()
+        # The origin has been checked, and Autobahn would apply a rule of its own.
+        lines = [name + b": " + b",".join(values) for name, values in headers if name != b"Origin"]
+        internals.switch_protocol(self.channel, protocol)
+        protocol.dataReceived(b"\r\n".join([b"GET " + self.path + b" HTTP/1.1", *lines, b"", b""]))
+
+    def _admit(self) -> None:
+        if origin := self.header(b"origin"):
+            if not self.site.origins.admit(origin.decode("latin-1"), self.own_origin):
+                raise Refusal(403, "This origin is not allowed; see `allowed_origins`")
+            self.setHeader(b"Access-Control-Allow-Origin", origin)
+            self.setHeader(b"Vary", b"Origin")
+        if self.method == b"OPTIONS":
+            self.max_body = 0
+            return
+        if self.resource.needs_key(self):
+            scheme, _, secret = self.header(b"authorization").partition(b" ")
+            key = self.site.keyring.authenticate(secret.strip()) if scheme.lower() == b"bearer" else None
+            if key is None:
+                self.setHeader(b"WWW-Authenticate", b"Bearer")
+                raise Refusal(401, "Send a valid key as `Authorization: Bearer <key>`")
+            self.key = key
+        else:
+            self.max_body = 0  # Strangers get to fill no memory, unless `admit` says otherwise.
+        self.resource.admit(self)
+
+    def _answer_preflight(self) -> None:
+        self.setHeader(b"Access-Control-Allow-Methods", b"GET, POST, PUT, DELETE, OPTIONS")
+        asked = self.header(b"access-control-request-headers")
+        self.setHeader(b"Access-Control-Allow-Headers", asked or b"Authorization, Content-Type")
+        self.respond(http.NO_CONTENT, None, b"")
+
+    def _too_large(self) -> Refusal:
+        size = f"{self.max_body >> 20} MiB" if self.max_body >= 1 << 20 else f"{self.max_body} bytes"
+        return Refusal(413, f"The body is over the limit of {size}")
+
+
+class _Channel(http.HTTPChannel):
+    def connectionMade(self) -> None:
+        internals.write_promptly(self.transport)
+        super().connectionMade()
+
+
+class Site(server.Site):
+    """`routes` maps exact paths, and prefixes that end in a slash, to resources."""
+
+    def __init__(
+        self,
+        reactor: Any,
+        routes: Mapping[str, Resource],
+        fallback: Resource,
+        keyring: Keyring,
+        origins: Origins,
+        public_url: str,
+    ) -> None:
+        super().__init__(fallback, Request, reactor=reactor)
+        self.keyring, self.origins, self.public_url = keyring, origins, public_url.rstrip("/")
+        self._fallback = fallback
+        self._routes = {path.encode(): target for path, target in routes.items()}
+        self._prefixes = tuple(path for path in self._routes if path.endswith(b"/") and path != b"/")
+
+    def resource_at(self, path: bytes) -> Resource:
+        if exact := self._routes.get(path):
+            return exact
+        if path.startswith(self._prefixes):
+            return self._routes[max(filter(path.startswith, self._prefixes), key=len)]
+        return self._fallback
+
+    def buildProtocol(self, addr: object) -> Any:
+        channel: Any = _Channel()
+        channel.site = channel.factory = self
+        channel.requestFactory, channel.timeOut, channel.callLater = (
+            Request,
+            self.timeOut,
+            self.reactor.callLater,
+        )
+        return channel
+
+    def acceptableProtocols(self) -> list[bytes]:
+        return [b"http/1.1"]
+
+    def log(self, request: http.Request) -> None:
+        """There is no access log: URLs hold signed tokens and OAuth codes."""
+
+
+@lru_cache(maxsize=64)
+def _common_headers(second: int, content_type: bytes | None) -> tuple[tuple[bytes, bytes], ...]:
+    typed = ((b"Content-Type", content_type),) if content_type else ()
+    return (b"Date", formatdate(second, usegmt=True).encode()), *typed, *_SAFETY_HEADERS
+
+
+def _is_loopback(host: str) -> bool:
+    return host == "127.0.0.1" or ip_address(host.removeprefix("::ffff:")).is_loopback
