@@ -219,6 +219,8 @@ class _Channel(http.HTTPChannel):
 class Site(server.Site):
     """`routes` maps exact paths, and prefixes that end in a slash, to resources."""
 
+    noisy = False
+
     def __init__(
         self,
         reactor: Any,
