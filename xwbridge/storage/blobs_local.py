@@ -1,0 +1,134 @@
+"""Blobs as owner-only files. Each is written aside, synced, and then renamed into place."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from secrets import token_hex
+from typing import BinaryIO
+
+from twisted.logger import Logger
+
+from xwbridge.storage.blobs import NoSuchBlob, Sink
+from xwbridge.storage.database import StorageFailure
+from xwbridge.storage.workers import Workers
+
+CHUNK_BYTES = 512 << 10
+
+log = Logger()
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    """Clients learn the cause; only the log learns the path."""
+    try:
+        yield
+    except OSError as error:
+        log.error("File storage failed: {error}", error=error)
+        raise StorageFailure(f"the bridge's storage failed: {error.strerror}") from None
+
+
+class FileBlob:
+    """Any open file as a `Blob`, which then owns it. Construct it on a worker thread."""
+
+    def __init__(self, workers: Workers, file: BinaryIO) -> None:
+        self._workers, self._file = workers, file
+        self.size = os.fstat(file.fileno()).st_size
+
+    async def stream(self, sink: Sink, start: int, stop: int) -> None:
+        while start < stop:
+            chunk = await self._workers.run(self._read, start, min(stop - start, CHUNK_BYTES))
+            start += len(chunk)
+            if pause := sink(chunk):
+                await pause
+
+    def close(self) -> None:
+        self._workers.run(self._file.close)  # The last close of a deleted file frees its blocks.
+
+    def _read(self, start: int, length: int) -> bytes:
+        with disk_errors():
+            self._file.seek(start)
+            if chunk := self._file.read(length):
+                return chunk
+        raise StorageFailure("the file became shorter while it was being read")
+
+
+class LocalBlobs:
+    """Create it before the reactor runs. It takes `root` for itself."""
+
+    def __init__(self, workers: Workers, root: Path) -> None:
+        self._workers, self._root = workers, root
+        self._unfinished = root / ".unfinished"
+        shutil.rmtree(self._unfinished, ignore_errors=True)
+        _make_directory(self._unfinished)
+
+    async def put(self, key: str, content: bytes | BinaryIO) -> int:
+        return await self._workers.run(self.put_blocking, key, content)
+
+    def put_blocking(self, key: str, content: bytes | BinaryIO) -> int:
+        """`put`, for a caller that is on a worker thread already."""
+        path, draft = self._path(key), self._unfinished / token_hex(16)
+        with disk_errors():
+            try:
+                with open(draft, "xb", opener=_owner_only) as file:
+                    if isinstance(content, bytes):
+                        file.write(content)
+                    else:
+                        content.seek(0)
+                        shutil.copyfileobj(content, file, CHUNK_BYTES)
+                    file.flush()
+                    os.fsync(file.fileno())
+                    size = file.tell()
+                _make_directory(path.parent)
+                draft.replace(path)
+            except BaseException:
+                draft.unlink(missing_ok=True)
+                raise
+            _sync_directory(path.parent)
+        return size
+
+    async def open(self, key: str) -> FileBlob:
+        return await self._workers.run(self._open, self._path(key))
+
+    async def delete(self, key: str) -> None:
+        await self._workers.run(_remove, os.unlink, self._path(key))
+
+    async def delete_prefix(self, prefix: str) -> None:
+        await self._workers.run(_remove, shutil.rmtree, self._path(prefix))
+
+    def _path(self, key: str) -> Path:
+        if any(not segment or segment.startswith(".") for segment in key.split("/")):
+            raise ValueError(f"{key!r} is not a blob key")
+        return self._root / key
+
+    def _open(self, path: Path) -> FileBlob:
+        with disk_errors():
+            try:
+                return FileBlob(self._workers, path.open("rb"))
+            except FileNotFoundError:
+                raise NoSuchBlob from None
+
+
+def _owner_only(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _make_directory(path: Path) -> None:
+    if not path.is_dir():
+        _make_directory(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+        _sync_directory(path.parent)
+
+
+def _sync_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove(remove: Callable[[Path], None], path: Path) -> None:
+    with disk_errors(), suppress(FileNotFoundError):
+        remove(path)
