@@ -1,0 +1,168 @@
+"""One conversation with an MCP server, whatever carries it."""
+
+import itertools
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from msgspec import Raw
+from twisted.logger import Logger
+
+from xwbridge.wire import json
+from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected
+from xwbridge.wire.framing import TooLong
+from xwbridge.wire.jsonrpc import INTERNAL_ERROR, Empty, Handler, NoAnswer, RpcError
+from xwbridge.wire.mcp import headers, shapes
+from xwbridge.wire.mcp.shapes import LEGACY, MODERN, Progress, Tool, ToolResult
+
+T = TypeVar("T")
+Watcher = Callable[[Progress], object]
+
+PROBE_SECONDS = 10
+HANDSHAKE_SECONDS = 45
+LIST_SECONDS = 30
+MAX_PAGES = 1000
+#: How often a server may ask us to repeat a call with the state that it hands back.
+MAX_ROUNDS = 16
+
+_MODERN_META = {
+    shapes.VERSION_KEY: MODERN,
+    shapes.CAPABILITIES_KEY: {},
+    shapes.CLIENT_KEY: shapes.IMPLEMENTATION,
+}
+_INPUT_REQUIRED = Raw(b'"input_required"')
+
+log = Logger()
+
+
+class Refused(Exception):
+    """The server turned a request down with an HTTP status. Its body is never kept."""
+
+    def __init__(self, status: int, challenge: str = "") -> None:
+        super().__init__(f"it answered HTTP {status}")
+        self.status, self.challenge = status, challenge
+
+
+class Client:
+    """Methods raise `RpcError`, `Refused`, `Disconnected`, `NoAnswer` or `TooLong`.
+
+    Request ids and progress tokens are our own, so callers who chose the same ones never meet.
+    """
+
+    def __init__(self, tools_changed: Callable[[], object]) -> None:
+        #: Empty until `negotiate` has settled it.
+        self.version = ""
+        self.requests = {"ping": Handler(Empty, lambda params, call: {})}
+        self.notifications = {
+            "notifications/progress": Handler(Progress, self._on_progress),
+            "notifications/tools/list_changed": Handler(Raw, lambda _: tools_changed()),
+        }
+        self._tokens = itertools.count(1)
+        self._watchers: dict[str | int, Watcher] = {}
+
+    def send(
+        self, method: str, params: object, shape: type[T], timeout: float, routing: Mapping[str, str]
+    ) -> Awaitable[T]:
+        """Make one request. `routing` holds the headers of a modern one, and is otherwise empty."""
+        raise NotImplementedError
+
+    async def notify(self, method: str, params: object) -> None:
+        raise NotImplementedError
+
+    async def negotiate(self, *, probe: bool = True) -> None:
+        """Settle the era and version. Without `probe`, try the legacy handshake first."""
+        if probe and await self._discover():
+            return
+        try:
+            await self._initialize()
+        except RpcError as error:
+            # A slow starter may have taken up the probe after we stopped waiting for it.
+            if error.code != shapes.UNSUPPORTED_VERSION or not await self._discover():
+                raise
+
+    async def list_tools(self) -> list[Tool]:
+        tools: list[Tool] = []
+        params: dict[str, Any] = {}
+        size = 0
+        for _ in range(MAX_PAGES):
+            page = await self._ask(self.version, "tools/list", params, shapes.ToolPage, LIST_SECONDS)
+            if (size := size + sum(map(len, page.tools))) > MAX_MESSAGE_BYTES:
+                raise TooLong(MAX_MESSAGE_BYTES)
+            tools += _readable(page.tools)
+            if not page.next_cursor:
+                return tools
+            params = {"cursor": page.next_cursor}
+        raise RpcError(INTERNAL_ERROR, f"its list of tools does not end within {MAX_PAGES} pages")
+
+    async def call_tool(
+        self, name: str, arguments: Raw, marks: headers.Marks, timeout: float, watcher: Watcher | None = None
+    ) -> ToolResult:
+        params: dict[str, Any] = {"name": name, "arguments": arguments}
+        routing = _routing(name, arguments, marks) if self.version == MODERN else {}
+        token = next(self._tokens)
+        if watcher:
+            params["_meta"], self._watchers[token] = {"progressToken": token}, watcher
+        try:
+            for _ in range(MAX_ROUNDS):
+                result = await self._ask(self.version, "tools/call", params, ToolResult, timeout, routing)
+                if result.pop("resultType", None) != _INPUT_REQUIRED:
+                    return result
+                if "requestState" not in result or json.decode(result.get("inputRequests", b"{}"), object):
+                    break
+                params["requestState"] = result["requestState"]
+            raise RpcError(INTERNAL_ERROR, "the tool asked for input, which cannot be relayed")
+        finally:
+            self._watchers.pop(token, None)
+
+    def _ask(
+        self,
+        version: str,
+        method: str,
+        params: dict[str, Any],
+        shape: type[T],
+        timeout: float,
+        routing: Mapping[str, str] | None = None,
+    ) -> Awaitable[T]:
+        if version != MODERN:
+            return self.send(method, params, shape, timeout, {})
+        params = {**params, "_meta": {**params.get("_meta", {}), **_MODERN_META}}
+        routing = {headers.VERSION: MODERN, headers.METHOD: method, **(routing or {})}
+        return self.send(method, params, shape, timeout, routing)
+
+    async def _discover(self) -> bool:
+        """Whether the server is modern. A lost connection says nothing of that, and is raised."""
+        try:
+            found = await self._ask(MODERN, "server/discover", {}, shapes.Discovery, PROBE_SECONDS)
+        except (RpcError, NoAnswer):
+            return False
+        except Refused as refusal:
+            if refusal.status == 401:
+                raise
+            return False
+        if MODERN in found.supported_versions:
+            self.version = MODERN
+        return self.version == MODERN
+
+    async def _initialize(self) -> None:
+        offer = {"protocolVersion": LEGACY[0], "capabilities": {}, "clientInfo": shapes.IMPLEMENTATION}
+        agreed = await self.send("initialize", offer, shapes.Handshake, HANDSHAKE_SECONDS, {})
+        if agreed.protocol_version not in LEGACY:
+            raise Disconnected("it speaks no version of MCP that we know")
+        self.version = agreed.protocol_version
+        await self.notify("notifications/initialized", {})
+
+    def _on_progress(self, progress: Progress) -> None:
+        if watcher := self._watchers.get(progress.progress_token):
+            watcher(progress)
+
+
+def _routing(name: str, arguments: Raw, marks: headers.Marks) -> dict[str, str]:
+    values = headers.marked_values(marks, json.decode(arguments, object)) if marks else {}
+    return {header: headers.wrap(text) for header, text in {headers.NAME: name, **values}.items()}
+
+
+def _readable(tools: list[Raw]) -> Iterator[Tool]:
+    for tool in tools:
+        try:
+            yield json.decode(tool, Tool)
+        except ValueError as error:
+            log.warn("Skipped a malformed MCP tool: {error}", error=error)

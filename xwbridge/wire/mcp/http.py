@@ -1,0 +1,162 @@
+"""One conversation over Streamable HTTP: a POST for each message, answered with JSON or with events."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from msgspec import UNSET
+from twisted.internet.defer import CancelledError, Deferred
+from twisted.python.failure import Failure
+from twisted.web.http_headers import Headers
+
+from xwbridge.wire import json, jsonrpc
+from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Channel, Disconnected
+from xwbridge.wire.framing import EventFramer, TooLong
+from xwbridge.wire.http import HttpClient, NotSent, Response
+from xwbridge.wire.mcp import headers, shapes
+from xwbridge.wire.mcp.client import Client, Refused
+from xwbridge.wire.waiting import spawn
+
+T = TypeVar("T")
+
+NOTICE_SECONDS = 10
+#: How long a stream may stay open after its answer. One that ends sooner leaves a reusable connection.
+LINGER_SECONDS = 2
+#: Each answer to a server's own request costs us a POST.
+MAX_REPLIES_PER_STREAM = 256
+
+_MEDIA = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+#: With status 400 or 404, these still speak of the request, and not of the session or the era.
+_VERDICTS = (
+    jsonrpc.INVALID_PARAMS,
+    jsonrpc.METHOD_NOT_FOUND,
+    jsonrpc.INTERNAL_ERROR,
+    shapes.MISSING_CAPABILITY,
+)
+
+
+class HttpConversation(Client):
+    def __init__(self, clock: Any, http: HttpClient, url: str, tools_changed: Callable[[], object]) -> None:
+        super().__init__(tools_changed)
+        self.clock, self._http, self._url = clock, http, url
+        #: The mount's own headers, its credential among them.
+        self.credentials: Mapping[str, str] = {}
+        self.session_id = ""
+        self._ids = itertools.count()
+
+    async def send(
+        self, method: str, params: object, shape: type[T], timeout: float, routing: Mapping[str, str]
+    ) -> T:
+        exchange = _Exchange(self, routing, timeout, opens_session=method == "initialize")
+        peer = jsonrpc.Peer(self.clock, exchange, self.requests, self.notifications)
+        peer.last_id = next(self._ids)
+        try:
+            return await peer.call(method, params, shape, None)
+        except CancelledError:
+            exchange.close()
+            self._withdraw(peer.last_id)
+            raise
+        except Disconnected as unanswered:
+            problem = exchange.problem or unanswered
+            if not isinstance(problem, NotSent | Refused):
+                self._withdraw(peer.last_id)
+            raise problem from None
+        finally:
+            exchange.linger()
+
+    async def notify(self, method: str, params: object) -> None:
+        await self.post(jsonrpc.notification(method, params), {}, NOTICE_SECONDS)
+
+    async def post(
+        self, message: bytes | None, routing: Mapping[str, str], timeout: float, stream: Any = None
+    ) -> Response:
+        """Send a message; or with None, end the session."""
+        sent = {**self.credentials, **_MEDIA, **routing}
+        if self.version:
+            sent[headers.VERSION] = self.version
+        if self.session_id:
+            sent[headers.SESSION] = self.session_id
+        method = "POST" if message else "DELETE"
+        return await self._http.request(method, self._url, sent, message, timeout=timeout, stream=stream)
+
+    async def tell(self, message: bytes | None) -> None:
+        """`post`, where nothing depends on the outcome."""
+        with suppress(Disconnected, TooLong):
+            await self.post(message, {}, NOTICE_SECONDS)
+
+    def _withdraw(self, number: int) -> None:
+        # To a modern server, the closed connection has already said so.
+        if self.session_id and self.version:
+            spawn(self.tell(jsonrpc.notification("notifications/cancelled", {"requestId": number})))
+
+
+class _Exchange(Channel):
+    """One request and whatever comes back in its response."""
+
+    def __init__(
+        self, conversation: HttpConversation, routing: Mapping[str, str], timeout: float, opens_session: bool
+    ) -> None:
+        super().__init__()
+        self.problem: Any = None
+        self._conversation, self._routing, self._timeout = conversation, routing, timeout
+        self._opens_session = opens_session
+        self._streaming = False
+        self._replies = 0
+
+    def send(self, message: bytes) -> None:
+        post = self._conversation.post(message, self._routing, self._timeout, self._read_head)
+        self._posting = Deferred.fromCoroutine(post)
+        self._posting.addCallback(self._read_body).addErrback(self._fail)
+
+    def reply(self, message: bytes, error_code: int = 0) -> None:
+        self._replies += 1
+        if self._replies <= MAX_REPLIES_PER_STREAM:
+            spawn(self._conversation.tell(message))
+
+    def close(self) -> None:
+        self._posting.cancel()
+
+    def linger(self) -> None:
+        if self._streaming and not self.closed.fired:
+            timer = self._conversation.clock.callLater(LINGER_SECONDS, self.close)
+            self.closed.listen(lambda _: timer.active() and timer.cancel())
+
+    def _read_head(self, status: int, head: Headers) -> Callable[[bytes], None] | None:
+        if status != 200:
+            return None
+        if self._opens_session:
+            self._conversation.session_id = _header(head, headers.SESSION)
+        if not _header(head, "Content-Type").lower().startswith("text/event-stream"):
+            return None
+        self._streaming, events = True, EventFramer(MAX_MESSAGE_BYTES)
+
+        def read(data: bytes) -> None:
+            for event in events.feed(data):
+                self.receiver(event)
+
+        return read
+
+    def _read_body(self, response: Response) -> None:
+        if response.status != 200 and not self._is_verdict(response):
+            raise Refused(response.status, _header(response.headers, "WWW-Authenticate"))
+        if b'"id"' in response.body:  # The peer would log any other page.
+            self.receiver(response.body)
+        self.closed.fire("its response held no answer")
+
+    def _is_verdict(self, response: Response) -> bool:
+        if response.status != 400 and (response.status != 404 or self._conversation.session_id):
+            return False
+        try:
+            frame = json.decode(response.body, jsonrpc.Frame)
+        except ValueError:
+            return False
+        return frame.id not in (None, UNSET) and getattr(frame.error, "code", None) in _VERDICTS
+
+    def _fail(self, failure: Failure) -> None:
+        self.problem = failure.value
+        self.closed.fire("the request failed")
+
+
+def _header(head: Headers, name: str) -> str:
+    return ", ".join(head.getRawHeaders(name, ()))
