@@ -1,19 +1,29 @@
 """Outgoing HTTP: pooled, with a deadline and a size cap, and with no redirects or cookies."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from attrs import frozen
+from OpenSSL import SSL
+from service_identity import VerificationError
 from twisted.internet import error
 from twisted.internet.defer import CancelledError, Deferred, TimeoutError, succeed
+from twisted.internet.interfaces import IReactorPluggableNameResolver
 from twisted.internet.protocol import Protocol
 from twisted.python.failure import Failure
-from twisted.web.client import Agent, HTTPConnectionPool, ResponseDone
+from twisted.web.client import (  # type: ignore[attr-defined]
+    Agent,
+    HTTPConnectionPool,
+    RequestNotSent,
+    ResponseDone,
+)
 from twisted.web.http import PotentialDataLoss
 from twisted.web.http_headers import Headers
 from twisted.web.iweb import IBodyProducer
-from zope.interface import implementer
+from zope.interface import directlyProvides, implementer
 
+from xwbridge.wire.addresses import address_problem, url_problem
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected
 from xwbridge.wire.framing import TooLong
 from xwbridge.wire.websocket import CONNECT_SECONDS, why_unreachable
@@ -25,6 +35,10 @@ class NotSent(Disconnected):
     """The request certainly never reached the server. Any other `Disconnected` leaves that open."""
 
 
+class Forbidden(NotSent):
+    """The address policy refused the URL, or the address that its host resolved to."""
+
+
 @frozen
 class Response:
     status: int
@@ -33,11 +47,21 @@ class Response:
 
 
 class HttpClient:
-    def __init__(self, reactor: Any) -> None:
-        self._reactor = reactor
+    """Never reaches a link-local address, and with `public_only` nothing but public HTTPS."""
+
+    def __init__(self, reactor: Any, *, public_only: bool = False) -> None:
+        self._reactor, self._public_only = reactor, public_only
         self._pool = HTTPConnectionPool(reactor)
         self._pool.maxPersistentPerHost = IDLE_CONNECTIONS_PER_HOST
-        self._agent = Agent(reactor, connectTimeout=CONNECT_SECONDS, pool=self._pool)
+        # Twisted would resend a GET or DELETE that got no answer, though it may have run.
+        self._pool.retryAutomatically = False
+        guarded = _GuardedReactor(reactor, public_only)
+        self._agent = Agent(guarded, connectTimeout=CONNECT_SECONDS, pool=self._pool)
+
+    def check(self, url: str) -> None:
+        """Raises `Forbidden`. Where the host resolves to is checked at each connect instead."""
+        if problem := _url_problem(url, self._public_only):
+            raise Forbidden(problem)
 
     async def request(
         self,
@@ -54,6 +78,7 @@ class HttpClient:
 
         `stream` sees the head of the response. If it returns a function, the body goes there.
         """
+        self.check(url)
         sent = Headers({name: [value] for name, value in headers.items()})
         chunks: list[bytes] = []
 
@@ -73,6 +98,25 @@ class HttpClient:
         return self._pool.closeCachedConnections()  # type: ignore[no-any-return]
 
 
+_url_problem = lru_cache(maxsize=256)(url_problem)
+
+
+class _GuardedReactor:
+    """Judges the very address that is about to be dialled, so DNS cannot answer twice differently."""
+
+    def __init__(self, reactor: Any, public_only: bool) -> None:
+        self._reactor, self._public_only = reactor, public_only
+        directlyProvides(self, IReactorPluggableNameResolver)
+
+    def connectTCP(self, host: str, *args: Any, **options: Any) -> Any:
+        if problem := address_problem(host, self._public_only):
+            raise Forbidden(problem)
+        return self._reactor.connectTCP(host, *args, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._reactor, name)
+
+
 def _translate(failure: Failure) -> Failure:
     problem = failure.value
     causes = [failure, *getattr(problem, "reasons", ())]
@@ -80,6 +124,10 @@ def _translate(failure: Failure) -> Failure:
         raise CancelledError
     if isinstance(problem, error.ConnectError | error.DNSLookupError):
         raise NotSent(why_unreachable(problem))
+    if isinstance(problem, RequestNotSent):
+        raise NotSent("the connection was lost before the request was sent")
+    if any(cause.check(SSL.Error, VerificationError) for cause in causes):
+        raise Disconnected("TLS failed; check the server's certificate")
     if len(causes) > 1:
         raise Disconnected("the connection was lost before the answer was complete")
     return failure

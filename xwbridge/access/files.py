@@ -1,0 +1,34 @@
+"""Owner-only files that hold key material."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from xwbridge.config import ConfigError
+
+
+def read_or_create(path: Path, make: Callable[[], str]) -> str:
+    """The file's text. A new file is on disk, whole, before anything can come to depend on it."""
+    try:
+        if not path.exists():
+            _write(path, make() + "\n")
+        text = path.read_text(encoding="utf-8-sig", errors="replace").strip()
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    if not text:
+        raise ConfigError(f"{path} is empty; restore it, or delete it to have a new one made")
+    return text
+
+
+def _write(path: Path, text: str) -> None:
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+        draft.write(text)
+        draft.flush()
+        os.fsync(draft.fileno())
+    os.replace(draft.name, path)
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)
