@@ -1,0 +1,1 @@
+"""OAuth that the daemon hosts for its nodes: the authorisation code flow with PKCE, and refresh."""

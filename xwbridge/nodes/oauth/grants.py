@@ -1,0 +1,204 @@
+"""Grants: the tokens that a node holds, kept among the encrypted secrets."""
+
+import hashlib
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
+
+from xwbridge.access.secrets import Secrets
+from xwbridge.access.vault import Vault
+from xwbridge.nodes.oauth.client import Declined, OAuthClient, Tokens, error_code
+from xwbridge.tree.commands import Call
+from xwbridge.tree.errors import HtbpError, invalid, unavailable
+from xwbridge.tree.node import Node
+from xwbridge.wire import json
+from xwbridge.wire.http import HttpClient
+from xwbridge.wire.shapes import Shape
+from xwbridge.wire.waiting import Latch
+
+CALLBACK_PATH = "/~oauth/callback"
+STATE_SECONDS = 600
+EARLY_REFRESH_SECONDS = 60
+
+_STATE = "oauth state"
+
+
+class _Record(Shape, frozen=True):
+    #: Names one version of the node, so that no token ever reaches the server of a later one.
+    version: str
+    client: OAuthClient
+
+
+class _Pending(_Record, frozen=True):
+    nonce: str
+    verifier: str
+    redirect_uri: str
+
+
+class _Granted(_Record, frozen=True):
+    access_token: str
+    refresh_token: str | None
+    expires_at: float | None
+
+
+R = TypeVar("R", bound=_Record)
+
+
+class Grants:
+    """Makes each node's `Grant`, and leads callbacks to it."""
+
+    def __init__(self, clock: Any, stored: Secrets, vault: Vault) -> None:
+        self.clock, self.stored, self.vault = clock, stored, vault
+        self.started: dict[str, Grant] = {}
+
+    async def finish(self, state: str, code: str, error: str, issuer: str | None) -> str:
+        """Take a callback's parameters, and return the path that is now authorised. Raises `HtbpError`."""
+        path, nonce = self.vault.unseal(_STATE, state, tuple[str, str]) or ("", "")
+        if path not in self.started:
+            raise _stale_link()
+        await self.started[path].finish(nonce, code, error, issuer)
+        return path
+
+
+class Grant:
+    """One node's tokens. Call `start`, `close` and `retire` from the handler's methods of those names.
+
+    `client_secret` looks up the secret of a client that was registered by hand, so it may be rotated.
+    """
+
+    def __init__(
+        self, grants: Grants, node: Node, http: HttpClient, client_secret: Callable[[], str] | None = None
+    ) -> None:
+        self._grants, self._http, self._client_secret = grants, http, client_secret
+        self._path, self._version = node.path, hashlib.sha256(json.encode(node)).hexdigest()
+        self._granted_name, self._pending_name = f"oauth:{node.path}", f"oauth-pending:{node.path}"
+        self._refreshing: Latch[Failure | None] | None = None
+        self._retired = False
+
+    def start(self, on_granted: Callable[[], None]) -> None:
+        """`on_granted` hears of each completed authorisation."""
+        self._grants.started[self._path], self._on_granted = self, on_granted
+
+    def close(self) -> None:
+        if self._grants.started.get(self._path) is self:
+            del self._grants.started[self._path]
+
+    async def retire(self) -> None:
+        self._retired = True
+        await self._grants.stored.delete(self._granted_name)
+        await self._grants.stored.delete(self._pending_name)
+
+    async def token(self, rejected: str | None = None) -> str:
+        """The access token, refreshed if it is about to expire or is the `rejected` one.
+
+        Raises `unavailable`, saying what to do.
+        """
+        granted = self._granted()
+        left = None if granted.expires_at is None else granted.expires_at - self._grants.clock.seconds()
+        usable = granted.access_token != rejected and (left is None or left > 0)
+        if usable and (left is None or left > EARLY_REFRESH_SECONDS):
+            return granted.access_token
+        try:
+            await self._refresh(granted)
+        except HtbpError:
+            if not usable:
+                raise
+        return self._granted().access_token
+
+    async def authorize(
+        self, redirect_uri: str | None, call: Call, find_client: Callable[[str], Awaitable[OAuthClient]]
+    ) -> dict[str, str]:
+        """The answer to `~authorize`. `find_client` is given the redirect URI, if a person is needed."""
+        if redirect_uri is not None and not _is_loopback(redirect_uri):
+            raise invalid("`redirectUri` must be an http URL on 127.0.0.1, [::1] or localhost")
+        try:
+            await self._refresh(self._granted())
+        except HtbpError as error:
+            if error.retryable:
+                raise
+        else:
+            return {"status": "authorized"}
+        redirect_uri = redirect_uri or call.base_url() + CALLBACK_PATH
+        client = await find_client(redirect_uri)
+        nonce, verifier = secrets.token_urlsafe(16), secrets.token_urlsafe(48)
+        await self._save(self._pending_name, _Pending(self._version, client, nonce, verifier, redirect_uri))
+        state = self._grants.vault.seal(_STATE, (self._path, nonce), STATE_SECONDS)
+        return {"status": "redirect", "authorizationUrl": client.link(redirect_uri, state, verifier)}
+
+    async def finish(self, nonce: str, code: str, error: str, issuer: str | None) -> None:
+        pending = self._load(self._pending_name, _Pending)
+        if pending is None or pending.nonce != nonce:
+            raise _stale_link()
+        client = pending.client
+        if client.issuer and issuer != client.issuer and (issuer is not None or client.names_issuer):
+            raise invalid("This answer is not from the authorisation server that was asked")
+        await self._grants.stored.delete(self._pending_name)
+        if error or not code:
+            raise invalid(f"The authorisation server refused{error_code(error)}")
+        tokens = await self._complete(client).redeem(self._http, code, pending.redirect_uri, pending.verifier)
+        await self._keep(client, tokens, None)
+        self._on_granted()
+
+    async def _refresh(self, granted: _Granted) -> None:
+        """Shared, and never cancelled: a refresh token may be good for one use only."""
+        if (refreshing := self._refreshing) is None:
+            refreshing = self._refreshing = Latch()
+            Deferred.fromCoroutine(self._renew(granted)).addBoth(refreshing.fire)
+        await refreshing.wait()  # A failure that it fired with is raised here.
+
+    async def _renew(self, granted: _Granted) -> None:
+        try:
+            if not granted.refresh_token:
+                raise self._needs_a_person("has expired")
+            tokens = await self._complete(granted.client).refresh(self._http, granted.refresh_token)
+            if self._granted() == granted:  # Or a person has authorised the node again meanwhile.
+                await self._keep(granted.client, tokens, granted.refresh_token)
+        except Declined as refusal:
+            raise self._needs_a_person(f"cannot be renewed. {refusal}") from None
+        finally:
+            self._refreshing = None
+
+    async def _keep(self, client: OAuthClient, tokens: Tokens, old_refresh_token: str | None) -> None:
+        expires_at = self._grants.clock.seconds() + tokens.expires_in if tokens.expires_in else None
+        refresh_token = tokens.refresh_token or old_refresh_token
+        granted = _Granted(self._version, client, tokens.access_token, refresh_token, expires_at)
+        await self._save(self._granted_name, granted)
+
+    def _complete(self, client: OAuthClient) -> OAuthClient:
+        return replace(client, client_secret=self._client_secret()) if self._client_secret else client
+
+    def _granted(self) -> _Granted:
+        if granted := self._load(self._granted_name, _Granted):
+            return granted
+        raise self._needs_a_person("is missing")
+
+    def _load(self, name: str, shape: type[R]) -> R | None:
+        text = self._grants.stored.get(name)
+        record = json.decode(text.encode(), shape) if text else None
+        return record if record and record.version == self._version else None
+
+    async def _save(self, name: str, record: _Record) -> None:
+        if self._retired:
+            raise invalid("The node was changed meanwhile; authorise it again")
+        await self._grants.stored.set(name, json.encode(record).decode())
+
+    def _needs_a_person(self, why: str) -> HtbpError:
+        return unavailable(f"This node's OAuth grant {why}. To sign in, POST /{self._path}/~authorize")
+
+
+def _stale_link() -> HtbpError:
+    return invalid("This sign-in link has expired, was used, or was replaced by a newer one")
+
+
+def _is_loopback(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    plain = url.isprintable() and "@" not in parts.netloc and not parts.fragment
+    return plain and parts.scheme in ("http", "https") and parts.hostname in ("127.0.0.1", "::1", "localhost")
