@@ -1,0 +1,241 @@
+"""A provider's processes: one kept warm, more under load, and each replaced when it has had its day.
+
+A retired process takes no new turn, and is stopped when its last one ends. Its conversations are
+resumed elsewhere by their next turn. For a listener, read "connection" for "process".
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, TypeVar
+
+from attrs import frozen
+from twisted.application.service import Service
+from twisted.internet.defer import Deferred
+from twisted.internet.interfaces import IDelayedCall
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+
+from xwbridge.config import ProviderSettings
+from xwbridge.wire.channel import Channel, Disconnected
+from xwbridge.wire.jsonrpc import NoAnswer, Peer
+from xwbridge.wire.link import STARTING, Link
+from xwbridge.wire.waiting import Latch
+
+T = TypeVar("T")
+
+#: Agents keep every conversation in memory, so a process is retired after this many.
+MAX_CONVERSATIONS = 200
+ANSWER_SECONDS = 60
+
+log = Logger()
+
+
+@frozen
+class Sharing:
+    """How many turns one process runs at once."""
+
+    #: Beyond this, another process is started if one is allowed.
+    preferred: int = 32
+    #: Beyond this, a turn waits.
+    most: int = MAX_CONVERSATIONS
+
+
+class Client:
+    """Our side of one process."""
+
+    def __init__(self, peer: Peer) -> None:
+        self.peer = peer
+        #: Fire it, with the reason, to have the process replaced.
+        self.unfit: Latch[str] = Latch()
+
+    def request(self, method: str, params: object, shape: type[T]) -> Deferred[T]:
+        """A call that a healthy agent answers soon. Silence makes it unfit, even if nobody waits."""
+        outcome: Latch[Any] = Latch()
+
+        def settle(answer: object) -> None:
+            if isinstance(answer, Failure) and answer.check(NoAnswer):
+                self.unfit.fire(answer.getErrorMessage())
+            outcome.fire(answer)
+
+        self.peer.call(method, params, shape, ANSWER_SECONDS).addBoth(settle)
+        return outcome.wait()
+
+    def tell(self, method: str, params: object) -> None:
+        """A call whose failure changes nothing for us."""
+        self.request(method, params, object).addErrback(lambda _: None)
+
+    def release(self, handle: str) -> None:
+        """Free what the agent holds for a conversation that is over."""
+        raise NotImplementedError
+
+
+C = TypeVar("C", bound=Client)
+
+
+class _Process(Generic[C]):
+    link: Link[C]
+
+    def __init__(self) -> None:
+        self.turns = 0
+        self.conversations: set[str] = set()
+        #: Includes those that left. They must not come back: its copy of them is out of date.
+        self.seen: set[str] = set()
+        self.retired = False
+        self.idle_timer: IDelayedCall | None = None
+
+    def cancel_idle_timer(self) -> None:
+        if self.idle_timer and self.idle_timer.active():
+            self.idle_timer.cancel()
+
+
+class Pool(Service, Generic[C]):
+    """`dial` and `greet` are those of a `Link`."""
+
+    def __init__(
+        self,
+        clock: Any,
+        label: str,
+        settings: ProviderSettings,
+        dial: Callable[[], Channel | Awaitable[Channel]],
+        greet: Callable[[Channel], Awaitable[C]],
+    ) -> None:
+        self.sharing = Sharing()
+        self._clock, self._label, self._settings = clock, label, settings
+        self._dial, self._greet = dial, greet
+        self._processes: list[_Process[C]] = []
+        self._changed: Latch[None] = Latch()
+        self._has_started = False
+
+    def startService(self) -> None:
+        super().startService()
+        self._keep_one_warm()
+
+    def stopService(self) -> Deferred[Any]:
+        super().stopService()
+        for process in list(self._processes):
+            self._stop(process)
+        self._announce_change()
+        return Deferred.fromCoroutine(self._until_empty())
+
+    @property
+    def problem(self) -> str:
+        """Empty also while a process is being replaced, since a turn would only wait for that."""
+        problems = [process.link.problem for process in self._in_service()]
+        if "" in problems:
+            return ""
+        return next((p for p in problems if p != STARTING), "" if self._has_started else STARTING)
+
+    async def run(self, conversation: str, turn: Callable[[C], Awaitable[T]]) -> T:
+        """Give `turn` the process that holds the conversation, or one with room for it."""
+        while (process := self._choose(conversation)) is None:
+            await self._changed.wait()
+        process.turns += 1
+        process.cancel_idle_timer()
+        try:
+            client = await process.link.ready()
+            self._move_in(conversation, process)
+            return await turn(client)
+        finally:
+            process.turns -= 1
+            self._review(process)
+
+    def release(self, conversation: str, handle: str) -> None:
+        if process := self._home_of(conversation):
+            process.conversations.remove(conversation)
+            if handle and process.link.current:
+                process.link.current.release(handle)
+            self._review(process)
+
+    def _in_service(self) -> list[_Process[C]]:
+        return [process for process in self._processes if not process.retired]
+
+    def _home_of(self, conversation: str) -> _Process[C] | None:
+        return next((p for p in self._processes if conversation in p.conversations), None)
+
+    def _choose(self, conversation: str) -> _Process[C] | None:
+        if not self.running:
+            raise Disconnected("it was stopped")
+        roomy = [process for process in self._in_service() if process.turns < self.sharing.most]
+        if (home := self._home_of(conversation)) in roomy:
+            return home
+        others = [process for process in roomy if conversation not in process.seen]
+        # The oldest first, so that the rest fall idle once the rush is over.
+        calm = next((process for process in others if process.turns < self.sharing.preferred), None)
+        return calm or self._start() or min(others, key=lambda process: process.turns, default=None)
+
+    def _move_in(self, conversation: str, process: _Process[C]) -> None:
+        former = self._home_of(conversation)
+        if former is process:
+            return
+        process.conversations.add(conversation)
+        process.seen.add(conversation)
+        process.retired |= len(process.seen) >= MAX_CONVERSATIONS
+        if former:
+            former.conversations.remove(conversation)
+            self._review(former)
+
+    def _start(self) -> _Process[C] | None:
+        if len(self._processes) >= self._settings.max_processes:
+            return None
+        process = _Process[C]()
+        process.link = Link(
+            self._clock, self._label, self._dial, lambda channel: self._admit(process, channel)
+        )
+        self._processes.append(process)
+        process.link.startService()
+        return process
+
+    async def _admit(self, process: _Process[C], channel: Channel) -> C:
+        # Before any other listener, or a turn could be placed here as those before it fail.
+        channel.closed.listen(lambda reason: self._on_closed(process, reason))
+        client = await self._greet(channel)
+        client.unfit.listen(lambda reason: self._retire(process, reason))
+        self._has_started = True
+        return client
+
+    def _on_closed(self, process: _Process[C], reason: str) -> None:
+        # One that ends before it is ever used is left to its link, which backs off.
+        if process.seen:
+            self._retire(process, reason)
+            self._stop(process)
+
+    def _retire(self, process: _Process[C], reason: str) -> None:
+        if not process.retired:
+            log.warn("{label} is being replaced: {reason}", label=self._label, reason=reason)
+            process.retired = True
+            self._review(process)
+
+    def _review(self, process: _Process[C]) -> None:
+        if not process.turns and process.link.running:
+            spare = len(self._in_service()) > 1
+            deserted = process.seen and not process.conversations
+            if process.retired or deserted or (spare and process.link.problem):
+                self._stop(process)
+            elif process.seen or spare:
+                process.cancel_idle_timer()
+                process.idle_timer = self._clock.callLater(self._settings.idle_seconds, self._stop, process)
+        self._keep_one_warm()
+        self._announce_change()
+
+    def _stop(self, process: _Process[C]) -> None:
+        if process.link.running:
+            process.retired = True
+            process.cancel_idle_timer()
+            process.link.stopService().addCallback(lambda _: self._remove(process))
+            self._keep_one_warm()
+
+    def _remove(self, process: _Process[C]) -> None:
+        self._processes.remove(process)
+        self._keep_one_warm()
+        self._announce_change()
+
+    def _keep_one_warm(self) -> None:
+        if self.running and not self._in_service():
+            self._start()
+
+    def _announce_change(self) -> None:
+        changed, self._changed = self._changed, Latch()
+        changed.fire(None)
+
+    async def _until_empty(self) -> None:
+        while self._processes:
+            await self._changed.wait()

@@ -1,0 +1,33 @@
+"""An agent's program: how it is started, and what to tell a user who cannot start it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+
+from xwbridge.config import ProviderSettings
+from xwbridge.wire.channel import Disconnected
+from xwbridge.wire.process import Child, child_environment, launch
+
+
+@frozen(kw_only=True)
+class Program:
+    #: The usual launch line. Its first word is also the provider's usual id.
+    command: tuple[str, ...] = ()
+    #: Passed on from the daemon's environment without being listed in `pass_env`.
+    variables: tuple[str, ...] = ()
+    how_to_install: str = "check the provider's `command`"
+    how_to_log_in: str = "log in with the agent's own command, or list its key in `pass_env`"
+
+    def launch(
+        self, reactor: Any, settings: ProviderSettings, home: Path, forced: Mapping[str, str]
+    ) -> Child:
+        environment = {**child_environment((*self.variables, *settings.pass_env)), **forced}
+        try:
+            return launch(reactor, settings.command, environment, home)
+        except Disconnected as error:
+            raise Disconnected(f"{error}; {self.how_to_install}") from None
+
+    def logged_out(self, reason: str) -> str:
+        return f"{reason.rstrip('. ')}; as the daemon's user, {self.how_to_log_in}"
