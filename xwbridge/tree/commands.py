@@ -44,6 +44,8 @@ class Call:
     base_url: Callable[[], str]
     #: Takes the fields of an MCP progress notification, less its token. None if nobody listens.
     progress: Callable[[dict[str, Any]], None] | None = None
+    #: The scheme and host that the request came to, whatever `public_url` says.
+    origin: Callable[[], str] | None = None
 
 
 @frozen(kw_only=True)

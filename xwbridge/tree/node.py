@@ -6,6 +6,7 @@ from typing import Annotated, Any, Generic, TypeVar
 from attrs import frozen
 from msgspec import Meta, Raw
 
+from xwbridge.access.keys import Key
 from xwbridge.tree.commands import Call, Command, declared_commands
 from xwbridge.tree.errors import invalid, not_found
 from xwbridge.wire.shapes import Shape, Strict
@@ -110,6 +111,8 @@ class Kind(Generic[C]):
     config: type[C]
     #: Runs at each write and each start of the daemon. Raises `HtbpError` for a config that cannot work.
     open: Callable[[Node, C], Handler]
+    #: Runs before `open` when a client writes, with its key. It may refuse, and gives the config to store.
+    admit: Callable[[Node, C, Key], C] | None = None
 
 
 AnyKind = Kind[Any]

@@ -22,9 +22,15 @@ def is_segment(name: str) -> bool:
 def normalise(text: str) -> str:
     """The path as people type it, with any case and a slash at either end. Raises `invalid_argument`."""
     path = text.strip().removeprefix("/").removesuffix("/").lower()
-    if len(path) > MAX_LENGTH or path.count("/") >= MAX_SEGMENTS:
+    return from_segments(path.split("/", MAX_SEGMENTS) if path else [])
+
+
+def from_segments(segments: list[str]) -> str:
+    """`segments` are in lower case. Raises `invalid_argument`."""
+    path = "/".join(segments)
+    if len(path) > MAX_LENGTH or len(segments) > MAX_SEGMENTS:
         raise invalid(f"A path has at most {MAX_SEGMENTS} segments and {MAX_LENGTH} characters")
-    for segment in path.split("/") if path else ():
+    for segment in segments:
         if not is_segment(segment):
             raise invalid(
                 f"{segment!r} cannot be part of a path: a segment is not empty, `.` or `..`, does not "

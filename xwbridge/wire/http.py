@@ -68,7 +68,7 @@ class HttpClient:
         method: str,
         url: str,
         headers: Mapping[str, str],
-        body: bytes | None = None,
+        body: bytes | IBodyProducer | None = None,
         *,
         timeout: float,
         limit: int = MAX_MESSAGE_BYTES,
@@ -76,7 +76,8 @@ class HttpClient:
     ) -> Response:
         """Raises `Disconnected` or `TooLong`. Cancelling drops the connection.
 
-        `stream` sees the head of the response. If it returns a function, the body goes there.
+        `stream` sees the head of the response. If it returns a function, the body goes there;
+        and if that returns a Deferred, reading pauses until it fires.
         """
         self.check(url)
         sent = Headers({name: [value] for name, value in headers.items()})
@@ -87,7 +88,7 @@ class HttpClient:
             head.deliverBody(reader)
             return reader.done.addCallback(lambda _: Response(head.code, head.headers, b"".join(chunks)))
 
-        producer = None if body is None else _Bytes(body)
+        producer = _Bytes(body) if isinstance(body, bytes) else body
         exchange = self._agent.request(method.encode(), url.encode(), sent, producer)
         try:
             return await exchange.addCallback(read).addErrback(_translate).addTimeout(timeout, self._reactor)
@@ -162,7 +163,9 @@ class _BodyReader(Protocol):
         try:
             if self._received > self._limit:
                 raise TooLong(self._limit)
-            self._sink(data)
+            if isinstance(pause := self._sink(data), Deferred):
+                self.transport.pauseProducing()
+                pause.addCallbacks(lambda _: self.transport.resumeProducing(), self._abandon)
         except Exception:
             self._abandon(Failure())
 

@@ -1,0 +1,161 @@
+"""An `http` node turns the routes of a plain HTTP API into tools."""
+
+import re
+from functools import partial
+from typing import Annotated, Literal
+from urllib.parse import parse_qs, quote, unquote, urlencode
+
+from msgspec import Meta, Raw
+
+from xwbridge import __version__
+from xwbridge.tree.commands import NO_SCHEMA, Arguments, Call, Command, Effect
+from xwbridge.tree.errors import invalid, parse
+from xwbridge.tree.node import Handler, Kind, Node
+from xwbridge.tree.upstreams import (
+    CALL_SECONDS,
+    MAX_RESULT_BYTES,
+    Authenticated,
+    Upstreams,
+    status_failure,
+    transport_failure,
+)
+from xwbridge.wire import json
+from xwbridge.wire.channel import Disconnected
+from xwbridge.wire.framing import TooLong
+from xwbridge.wire.http import Response
+from xwbridge.wire.shapes import Strict
+
+_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_CHARSET = re.compile(r'charset="?([\w-]+)')
+_HEADERS = {"User-Agent": f"xwbridge/{__version__}", "Accept": "application/json, */*;q=0.8"}
+_HEADERS_WITH_BODY = _HEADERS | {"Content-Type": "application/json"}
+
+
+class HttpTool(Strict, frozen=True, gc=False):
+    name: str
+    description: str
+    method: Literal["GET", "POST", "PUT", "DELETE"]
+    path_template: str
+    input_schema: Raw = NO_SCHEMA
+    effect: Effect | None = None
+
+    def __post_init__(self) -> None:
+        if re.search(r"[{}#\x00-\x1f]|^\w+://", _PLACEHOLDER.sub("", self.path_template)):
+            raise ValueError("`pathTemplate` is a path such as /users/{id}, with no host or fragment")
+        if self.input_schema and not bytes(self.input_schema).startswith(b"{"):
+            raise ValueError("`inputSchema` must be an object")
+
+
+class HttpConfig(Authenticated, frozen=True):
+    endpoint: str
+    tools: Annotated[tuple[HttpTool, ...], Meta(min_length=1)]
+
+
+def http_kind(upstreams: Upstreams) -> Kind[HttpConfig]:
+    return Kind("http", HttpConfig, partial(HttpNode, upstreams))
+
+
+class HttpNode(Handler):
+    holds_tools = True
+
+    def __init__(self, upstreams: Upstreams, node: Node, config: HttpConfig) -> None:
+        upstreams.check_url(node, "endpoint", config.endpoint)
+        if "?" in config.endpoint or "#" in config.endpoint:
+            raise invalid("Bad config: `endpoint` takes no query; put it in each `pathTemplate`")
+        self._upstreams, self._client, self._config = upstreams, upstreams.client(node), config
+
+    def commands(self) -> list[Command]:
+        invoke = self._invoke
+        return [
+            Command(
+                name=tool.name,
+                run=partial(invoke, tool),
+                description=tool.description,
+                input_schema=tool.input_schema,
+                effect=_effect(tool),
+            )
+            for tool in self._config.tools
+        ]
+
+    async def _invoke(self, tool: HttpTool, arguments: Arguments, call: Call) -> object:
+        target, rest = _fill(tool.path_template, arguments)
+        if tool.method in ("GET", "DELETE"):
+            target, body, headers = _with_query(target, rest), None, _HEADERS
+        else:
+            body, headers = json.encode(rest), _HEADERS_WITH_BODY
+        url = _join(self._config.endpoint, target)
+        headers = headers | self._upstreams.credentials(self._config)
+        try:
+            response = await self._client.request(
+                tool.method, url, headers, body, timeout=CALL_SECONDS, limit=MAX_RESULT_BYTES
+            )
+        except (Disconnected, TooLong) as error:
+            raise transport_failure(error, repeatable=_effect(tool) == "read") from None
+        if not 200 <= response.status < 300:
+            raise status_failure(response.status, repeatable=_effect(tool) == "read")
+        return _value(response)
+
+
+def _effect(tool: HttpTool) -> Effect:
+    return tool.effect or ("read" if tool.method == "GET" else "write")
+
+
+def _join(endpoint: str, target: str) -> str:
+    # The slash is what keeps a template from adding to the host's name.
+    return endpoint + target if target[:1] in ("", "?") else f"{endpoint.rstrip('/')}/{target.lstrip('/')}"
+
+
+def _fill(template: str, arguments: Arguments) -> tuple[str, Arguments]:
+    """The path with its placeholders filled, and the arguments that are left."""
+    parts = _PLACEHOLDER.split(template)
+    names = parts[1::2]
+    parts[0::2] = [quote(literal, safe="/?&=%:@!$'()*+,;[]") for literal in parts[0::2]]
+    if not names:
+        return parts[0], arguments
+    parts[1::2] = [quote(_path_value(name, arguments), safe="") for name in names]
+    target = "".join(parts)
+    # Some servers decode a slash before they resolve dots, so an encoded one is no protection.
+    if not {".", ".."}.isdisjoint(re.split(r"[/\\]", unquote(target.partition("?")[0]))):
+        raise invalid("An argument that goes into the path may not have `.` or `..` as a segment")
+    return target, {name: value for name, value in arguments.items() if name not in names}
+
+
+def _path_value(name: str, arguments: Arguments) -> str:
+    value = arguments.get(name)
+    if value is None or bytes(value) in (b"null", b'""') or bytes(value).startswith((b"{", b"[")):
+        raise invalid(f"The argument `{name}` is required: a string that is not empty, a number or a boolean")
+    return _as_text(value)
+
+
+def _with_query(target: str, arguments: Arguments) -> str:
+    """An array repeats its name, an object goes as JSON, and null is left out."""
+    fixed = parse_qs(target.partition("?")[2], keep_blank_values=True)
+    pairs = []
+    for name, value in arguments.items():
+        if name in fixed:
+            raise invalid(f"The argument `{name}` is set by this tool, and cannot be given")
+        items = parse(value, list[Raw]) if bytes(value).startswith(b"[") else [value]
+        pairs += [(name, _as_text(item)) for item in items if bytes(item) != b"null"]
+    return target + ("&" if "?" in target else "?") + urlencode(pairs, quote_via=quote) if pairs else target
+
+
+def _as_text(value: Raw) -> str:
+    text = bytes(value)
+    return parse(text, str) if text.startswith(b'"') else text.decode(errors="replace")
+
+
+def _value(response: Response) -> object:
+    if not response.body:
+        return None
+    content_type = (response.headers.getRawHeaders("content-type") or [""])[-1].lower()
+    try:
+        if "json" in content_type and (response.body.isascii() or response.body.decode()):
+            return json.decode(response.body, Raw)
+    except ValueError:
+        pass  # It is not what it claims to be, and the caller is better served by its text.
+    try:
+        return response.body.decode(
+            found[1] if (found := _CHARSET.search(content_type)) else "utf-8", "replace"
+        )
+    except (LookupError, UnicodeError):
+        return response.body.decode(errors="replace")

@@ -1,0 +1,79 @@
+"""Scores every tool at once. A number for each tool is held as planes: one set for each binary digit."""
+
+from collections.abc import Iterator, Sequence
+
+from xwbridge.tree.search.column import Needle, cjk_characters, cjk_pairs
+from xwbridge.tree.search.index import Shard
+
+FIELD_WEIGHTS = {"name": 10, "path": 5, "description": 3, "feedback": 1}
+WHOLE, PAIR, CHARACTER = 4, 2, 1
+
+# A rank holds the count of matched terms above the score. 32 terms score at most 1,280.
+_SCORE_DIGITS = 11
+_RANK_DIGITS = _SCORE_DIGITS + 6
+
+
+def join(shards: Sequence[Shard], sets: Sequence[int]) -> int:
+    """One set over all shards' tools, from a set for each."""
+    joined = offset = 0
+    for shard, tools in zip(shards, sets, strict=True):
+        if tools:
+            joined |= tools << offset
+        offset += len(shard.tools)
+    return joined
+
+
+def rank(shards: Sequence[Shard], terms: Sequence[str], among: int) -> Iterator[tuple[int, int]]:
+    """Sets of tools that tie, best first, each after its count of matched terms. The last may be 0."""
+    planes = [0] * _RANK_DIGITS
+    for term in terms:
+        _add(planes, _term_planes(shards, term, among))
+    for number, tools in _descending(planes, among):
+        yield number >> _SCORE_DIGITS, tools
+
+
+def _term_planes(shards: Sequence[Shard], term: str, unscored: int) -> list[int]:
+    planes = [0] * _RANK_DIGITS
+    for score, field, needles in _ways_to_match(term):
+        columns = [shard.columns[field] for shard in shards]
+        for needle in needles:
+            tools = unscored & join(shards, [column.containing(needle) for column in columns])
+            unscored ^= tools
+            for digit in range(_RANK_DIGITS):
+                if (1 << _SCORE_DIGITS | score) >> digit & 1:
+                    planes[digit] |= tools
+    return planes
+
+
+def _ways_to_match(term: str) -> list[tuple[int, str, list[Needle]]]:
+    """Best first, since only a term's best way counts."""
+    tiers = {
+        WHOLE: {term},
+        PAIR: set(cjk_pairs(term)) - {term},
+        CHARACTER: set(cjk_characters(term)) - {term},
+    }
+    # Two letters are in nearly every path.
+    skipped = "path" if len(term) <= 2 and term.isascii() and term.isalnum() else None
+    needles = {tier: [Needle(text) for text in texts] for tier, texts in tiers.items() if texts}
+    fields = [field for field in FIELD_WEIGHTS if field != skipped]
+    ways = [(tier * FIELD_WEIGHTS[field], field, needles[tier]) for tier in needles for field in fields]
+    return sorted(ways, key=lambda way: -way[0])
+
+
+def _add(total: list[int], planes: list[int]) -> None:
+    carry = 0
+    for digit, plane in enumerate(planes):
+        either = total[digit] ^ plane
+        total[digit], carry = either ^ carry, total[digit] & plane | either & carry
+
+
+def _descending(planes: list[int], tools: int) -> Iterator[tuple[int, int]]:
+    waiting = [(len(planes), 0, tools)] if tools else []
+    while waiting:
+        digits, number, tools = waiting.pop()
+        if digits == 0:
+            yield number, tools
+            continue
+        high = tools & planes[digits - 1]
+        halves = ((number << 1, tools ^ high), (number << 1 | 1, high))
+        waiting += [(digits - 1, prefix, half) for prefix, half in halves if half]

@@ -1,0 +1,159 @@
+"""One search: its request, its page of hits, and its cursor."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Raw
+
+from xwbridge.access.keys import Key
+from xwbridge.tree import paths
+from xwbridge.tree.errors import invalid
+from xwbridge.tree.feedback import Feedback
+from xwbridge.tree.paging import Page, PageOptions, Pager
+from xwbridge.tree.registry import Registry
+from xwbridge.tree.search import ranking
+from xwbridge.tree.search.index import Index, Shard, Tool
+from xwbridge.tree.tree import Tree
+from xwbridge.wire import json
+from xwbridge.wire.shapes import Shape, Strict
+
+DEFAULT_LIMIT = 10
+MAX_QUERY, MAX_TERMS = 1024, 32
+MAX_COMPACT_DESCRIPTION_BYTES = 1024
+MAX_PAGE_BYTES = 4 << 20
+
+_Effect = Literal["read", "write", "destructive", "unknown"]
+
+
+class SearchOptions(PageOptions, frozen=True):
+    mode: Literal["keyword"] = "keyword"
+    detail: Annotated[Literal["compact", "full"], Meta(description="Only `full` includes schemas")] = (
+        "compact"
+    )
+    matching: Annotated[Literal["best", "all"], Meta(description="`all` needs every word to match")] = "best"
+    min_coverage: (
+        Annotated[float, Meta(gt=0, le=1, description="The least share of words to match")] | None
+    ) = None
+    path_prefix: str | None = None
+    effects: Annotated[tuple[_Effect, ...], Meta(min_length=1)] | None = None
+    federation: Literal["local", "recursive"] | None = None
+
+
+class SearchRequest(Strict, frozen=True):
+    query: str
+    opts: SearchOptions = SearchOptions()
+
+
+class _ToolSpec(Shape, frozen=True):
+    name: str
+    description: str | None = None
+    input_schema: Raw | None = None
+    output_schema: Raw | None = None
+    effect: str | None = None
+    confirm: bool = False
+
+
+class _Relevance(Shape, frozen=True):
+    coverage: float
+    matched_term_count: int
+    total_term_count: int
+    ranking_version: str
+
+
+class _Hit(Shape, frozen=True):
+    path: str
+    tool: _ToolSpec
+    relevance: _Relevance
+    source: dict[str, str]
+
+
+#: Each item is an encoded hit.
+SearchPage = Page[Raw]
+
+
+class Search:
+    def __init__(self, clock: Any, tree: Tree, registry: Registry, feedback: Feedback, pager: Pager) -> None:
+        self._tree, self._pager, self._index = tree, pager, Index(clock, registry, feedback)
+
+    async def run(self, key: Key, query: str, options: SearchOptions) -> SearchPage:
+        """Raises `invalid_argument`. What `key` may not call is set aside before anything is ranked."""
+        terms, least = _terms(query), _least_coverage(options)
+        if options.federation == "recursive":
+            raise invalid("This gateway searches only its own tools: `federation` must be `local`")
+        prefix = paths.normalise(options.path_prefix or "")
+        await self._tree.settle(key)
+        snapshot = await self._index.snapshot(key)
+        shards, effects = snapshot.shards, sorted(set(options.effects or ()))
+        listing = repr(("search", snapshot.revision, key.id, terms, options.matching, least, prefix, effects))
+        skipped = int(self._pager.position(listing, options) or 0)
+        among = ranking.join(shards, [_candidates(shard, key, prefix, effects) for shard in shards])
+        hits = _hits(shards, ranking.rank(shards, terms, among), skipped)
+        items: list[Raw] = []
+        band, size = 0, 0
+        for matched, tool in hits:
+            if matched == 0 or matched / len(terms) < least:
+                break
+            item = json.encode(_hit(tool, matched, len(terms), options.detail == "full"))
+            size += len(item)
+            if items and (
+                matched != band or len(items) == options.size(DEFAULT_LIMIT) or size > MAX_PAGE_BYTES
+            ):
+                return Page(items, self._pager.cursor(listing, str(skipped + len(items))))
+            band = matched
+            items.append(Raw(item))
+        return Page(items)
+
+
+def _terms(query: str) -> list[str]:
+    if len(query) > MAX_QUERY or "\0" in query:
+        raise invalid(f"`query` has at most {MAX_QUERY} characters, and no NUL")
+    terms = sorted(set(query.lower().split()))
+    if not 0 < len(terms) <= MAX_TERMS:
+        raise invalid(f"`query` needs 1 to {MAX_TERMS} words")
+    return terms
+
+
+def _least_coverage(options: SearchOptions) -> float:
+    if options.matching == "all" and options.min_coverage not in (None, 1):
+        raise invalid("With `matching` set to `all`, `minCoverage` can only be 1")
+    return 1.0 if options.matching == "all" else options.min_coverage or 0.0
+
+
+def _candidates(shard: Shard, key: Key, prefix: str, effects: Sequence[str]) -> int:
+    tools = shard.callable[key.scopes]
+    if tools and prefix:
+        tools &= shard.within(prefix)
+    return tools & shard.with_effects(effects) if effects else tools
+
+
+def _hits(
+    shards: Sequence[Shard], ties: Iterator[tuple[int, int]], skipped: int
+) -> Iterator[tuple[int, Tool]]:
+    starts = list(accumulate((len(shard.tools) for shard in shards), initial=0))
+    for matched, tools in ties:
+        if skipped >= tools.bit_count():
+            skipped -= tools.bit_count()
+            continue
+        digits, position = bin(tools)[:1:-1], -1
+        while (position := digits.find("1", position + 1)) >= 0:
+            if skipped:
+                skipped -= 1
+            else:
+                number = bisect_right(starts, position) - 1
+                yield matched, shards[number].tools[position - starts[number]]
+
+
+def _hit(tool: Tool, matched: int, total: int, is_full: bool) -> _Hit:
+    mount, command = tool
+    short = command.description.encode()[:MAX_COMPACT_DESCRIPTION_BYTES].decode(errors="ignore")
+    spec = _ToolSpec(
+        name=command.name,
+        description=(command.description if is_full else short) or None,
+        input_schema=command.input_schema or None if is_full else None,
+        output_schema=command.output_schema or None if is_full else None,
+        effect=command.effect,
+        confirm=command.needs_confirming,
+    )
+    return _Hit(mount.path, spec, _Relevance(matched / total, matched, total, "keyword-v2"), {"path": ""})
