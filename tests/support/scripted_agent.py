@@ -41,6 +41,7 @@ DIRECTIVE = re.compile(
     r"(?: +(.*))?$",
     re.MULTILINE,
 )
+USAGE = {"inputTokens": 10, "outputTokens": 5, "totalTokens": 15}
 OPTIONS = [
     {"optionId": "always", "kind": "allow_always", "name": "Always"},
     {"optionId": "allow", "kind": "allow_once", "name": "Allow"},
@@ -134,6 +135,7 @@ class Agent:
             raise Refusal(-32002, "No such session")
         self.open_sessions.add(session)
         self.say(session, "replayed")
+        return {"modes": {"currentModeId": "default", "availableModes": []}}
 
 
 class Turn:
@@ -151,7 +153,7 @@ class Turn:
             history.write(json.dumps(prompt) + "\n")
         word, rest = [("SAY", "ok"), *DIRECTIVE.findall(prompt)][-1]
         reason = getattr(self, word.lower())(rest.strip()) or "end_turn"
-        result = {"stopReason": "cancelled" if self.cancelled.is_set() else reason}
+        result = {"stopReason": "cancelled" if self.cancelled.is_set() else reason, "usage": USAGE}
         self.agent.send(id=self.request, result=result)
 
     def say(self, text):

@@ -65,7 +65,7 @@ class CodexProvider(Provider):
                 return await self._pool.run(task.conversation, follow)
             except Disconnected:
                 await deferLater(self._reactor, 1)
-        raise TaskLost
+        raise TaskLost("Codex's listener stayed out of reach, so the outcome of the turn is unknown.")
 
     def _dial(self) -> Channel | Awaitable[Channel]:
         return (

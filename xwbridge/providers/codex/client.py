@@ -170,7 +170,7 @@ class CodexClient(Client):
         if isinstance(end, str):
             raise Disconnected(end)
         if end.status == "interrupted":
-            raise TaskLost
+            raise TaskLost("Codex was restarted or interrupted during the turn. Send a message to go on.")
         if end.status != "completed":
             raise self._failure(end.error or messages.TurnError(message="no reason given"))
 

@@ -56,9 +56,8 @@ def _edit(question: Question, changes: list[Change]) -> Permission:
         return Permission(kind="other", title=title, diff=_diff(changes))
     if not changes:
         return Permission(kind="other", title=question.reason or "Change files")
-    # It asks only about what its sandbox protects, such as `.git` and `.codex`, so this is never
-    # an ordinary edit of the workspace, wherever the files lie.
-    return Permission(kind="edit", title=_edit_title(changes), diff=_diff(changes))
+    paths = tuple(path for change in changes for path in (change.path, change.kind.move_path) if path)
+    return Permission(kind="edit", title=_edit_title(changes), diff=_diff(changes), paths=paths)
 
 
 def _wider_sandbox(question: Question, changes: list[Change]) -> Permission:

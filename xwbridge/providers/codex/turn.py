@@ -110,6 +110,8 @@ class Turn:
         try:
             return await asked
         except CancelledError:
+            # Not a no: behind a listener, the question has to stay open for the next daemon.
+            await self.ended.wait()
             return False
         finally:
             self._questions.pop(number, None)
