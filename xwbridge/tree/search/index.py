@@ -19,7 +19,7 @@ from xwbridge.tree.commands import Command
 from xwbridge.tree.feedback import Feedback
 from xwbridge.tree.mount import Mount
 from xwbridge.tree.registry import Registry
-from xwbridge.tree.search.column import Column
+from xwbridge.tree.search.column import Column, Vocabulary
 from xwbridge.wire.waiting import Latch, spawn
 
 SHARD_TOOLS = 512
@@ -66,6 +66,7 @@ class Shard:
 @frozen
 class Snapshot:
     shards: tuple[Shard, ...]
+    vocabulary: Vocabulary
     #: Differs whenever a search might give other hits, and after each start.
     revision: str
 
@@ -73,7 +74,7 @@ class Snapshot:
 class Index:
     def __init__(self, clock: Any, registry: Registry, feedback: Feedback) -> None:
         self._clock, self._registry, self._feedback = clock, registry, feedback
-        self._snapshot = Snapshot((), "")
+        self._snapshot = Snapshot((), Vocabulary(()), "")
         #: For each node that holds tools, what they were indexed from.
         self._sources: dict[str, _Source] = {}
         self._outdated = set(registry.mounts)
@@ -115,7 +116,14 @@ class Index:
         for source in filter(None, map(self._sources.get, ordered)):
             new += [(source.mount, source.commands[name]) for name in sorted(source.commands)]
         shards = await self._merge(ordered, new)
-        self._snapshot = Snapshot(tuple(shards), secrets.token_hex(8))
+        self._snapshot = Snapshot(tuple(shards), Vocabulary(await self._words(shards)), secrets.token_hex(8))
+
+    async def _words(self, shards: list[Shard]) -> set[str]:
+        words: set[str] = set()
+        for shard in shards:
+            words.update(*(column.words for column in shard.columns.values()))
+            await self._let_others_run()
+        return words
 
     def _reread(self, path: str) -> bool:
         """Whether the node differs from what was indexed."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from xwbridge.tree.search.column import Needle, cjk_characters, cjk_pairs
-from xwbridge.tree.search.index import Shard
+from xwbridge.tree.search.column import Needle, Vocabulary, cjk_characters, cjk_pairs
+from xwbridge.tree.search.index import Shard, Snapshot
 
 FIELD_WEIGHTS = {"name": 10, "path": 5, "description": 3, "feedback": 1}
 WHOLE, PAIR, CHARACTER = 4, 2, 1
@@ -23,18 +23,19 @@ def join(shards: Sequence[Shard], sets: Sequence[int]) -> int:
     return joined
 
 
-def rank(shards: Sequence[Shard], terms: Sequence[str], among: int) -> Iterator[tuple[int, int]]:
+def rank(snapshot: Snapshot, terms: Sequence[str], among: int) -> Iterator[tuple[int, int]]:
     """Sets of tools that tie, best first, each after its count of matched terms. The last may be 0."""
     planes = [0] * _RANK_DIGITS
     for term in terms:
-        _add(planes, _term_planes(shards, term, among))
+        _add(planes, _term_planes(snapshot, term, among))
     for number, tools in _descending(planes, among):
         yield number >> _SCORE_DIGITS, tools
 
 
-def _term_planes(shards: Sequence[Shard], term: str, unscored: int) -> list[int]:
+def _term_planes(snapshot: Snapshot, term: str, unscored: int) -> list[int]:
     planes = [0] * _RANK_DIGITS
-    for score, field, needles in _ways_to_match(term):
+    shards = snapshot.shards
+    for score, field, needles in _ways_to_match(term, snapshot.vocabulary):
         columns = [shard.columns[field] for shard in shards]
         for needle in needles:
             tools = unscored & join(shards, [column.containing(needle) for column in columns])
@@ -45,7 +46,7 @@ def _term_planes(shards: Sequence[Shard], term: str, unscored: int) -> list[int]
     return planes
 
 
-def _ways_to_match(term: str) -> list[tuple[int, str, list[Needle]]]:
+def _ways_to_match(term: str, vocabulary: Vocabulary) -> list[tuple[int, str, list[Needle]]]:
     """Best first, since only a term's best way counts."""
     tiers = {
         WHOLE: {term},
@@ -54,7 +55,7 @@ def _ways_to_match(term: str) -> list[tuple[int, str, list[Needle]]]:
     }
     # Two letters are in nearly every path.
     skipped = "path" if len(term) <= 2 and term.isascii() and term.isalnum() else None
-    needles = {tier: [Needle(text) for text in texts] for tier, texts in tiers.items() if texts}
+    needles = {tier: [Needle(text, vocabulary) for text in texts] for tier, texts in tiers.items() if texts}
     fields = [field for field in FIELD_WEIGHTS if field != skipped]
     ways = [(tier * FIELD_WEIGHTS[field], field, needles[tier]) for tier in needles for field in fields]
     return sorted(ways, key=lambda way: -way[0])

@@ -89,7 +89,7 @@ class Search:
         listing = repr(("search", snapshot.revision, key.id, terms, options.matching, least, prefix, effects))
         skipped = int(self._pager.position(listing, options) or 0)
         among = ranking.join(shards, [_candidates(shard, key, prefix, effects) for shard in shards])
-        hits = _hits(shards, ranking.rank(shards, terms, among), skipped)
+        hits = _hits(shards, ranking.rank(snapshot, terms, among), skipped)
         items: list[Raw] = []
         band, size = 0, 0
         for matched, tool in hits:
