@@ -47,7 +47,8 @@ class Child(Channel, ProcessProtocol):
 
     def send(self, message: bytes) -> None:
         if not self.closed.fired:
-            self.transport.write(message + b"\n")
+            # JSON that a caller sent goes on as it came, and its line breaks would start new messages.
+            self.transport.write(message.replace(b"\n", b" ").replace(b"\r", b" ") + b"\n")
 
     def close(self, reason: str = "it was stopped") -> None:
         self.transport.closeStdin()
