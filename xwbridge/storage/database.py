@@ -86,7 +86,7 @@ class Database:
 
 def _connect(path: Path) -> sqlite3.Connection:
     # The driver's own transaction handling would leave reads and DDL outside a transaction.
-    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=512)
     for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
         connection.execute(f"PRAGMA {pragma}")
     return connection

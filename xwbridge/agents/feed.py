@@ -1,0 +1,108 @@
+"""A session's updates: numbered, merged, stored, and only then shown.
+
+No client ever sees an update that is not on disk. That is why a `seq` is never reused after a
+crash, and why a watcher can go from live updates to stored ones and back without a seam.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
+
+from xwbridge.agents import history
+from xwbridge.agents.events import Reasoning, Text
+from xwbridge.agents.history import Update
+from xwbridge.agents.journal import Journal, Write
+from xwbridge.storage.database import Database
+from xwbridge.storage.schema.sessions import updates
+from xwbridge.wire import json
+
+#: Leaves room, within the 50 ms that text may be held, for the commit.
+MERGE_SECONDS = 0.045
+
+Words = type[Text] | type[Reasoning]
+
+
+def origin_of(turn_id: str, **step: str) -> bytes:
+    """How each update of a turn, or of one step in it, begins."""
+    return json.encode({"turnId": turn_id, **step})[1:-1] + b","
+
+
+class Merger:
+    """One timer for all the feeds that hold text back, so that they also share one commit."""
+
+    def __init__(self, clock: Any) -> None:
+        self._clock = clock
+        self._due: dict[Callable[[], None], None] = {}
+
+    def call_soon(self, release: Callable[[], None]) -> None:
+        if not self._due:
+            self._clock.callLater(MERGE_SECONDS, self._tick)
+        self._due[release] = None
+
+    def _tick(self) -> None:
+        due, self._due = self._due, {}
+        for release in due:
+            release()
+
+
+class Feed:
+    def __init__(self, key: int, last_seq: int, database: Database, journal: Journal, merger: Merger) -> None:
+        #: The latest update that has a number, and the latest that is on disk.
+        self.last_seq = self.stored_seq = last_seq
+        self.watchers: dict[Callable[[list[Update]], None], None] = {}
+        #: Hears why updates could not be stored.
+        self.on_failure: Callable[[Failure], None] = lambda failure: None
+        self._key, self._database, self._journal, self._merger = key, database, journal, merger
+        self._unwritten: list[Update] = []
+        self._held: list[str] = []
+        self._held_origin = b""
+        self._held_kind: Words = Text
+
+    def hold(self, origin: bytes, kind: Words, text: str) -> None:
+        """Add text that may be merged with what follows."""
+        if not self._held or origin is not self._held_origin or kind is not self._held_kind:
+            self._release()
+            self._held_origin, self._held_kind = origin, kind
+            self._merger.call_soon(self.flush)
+        self._held.append(text)
+
+    def add(self, origin: bytes, body: Struct) -> Update:
+        """Add an update after any held text. It goes out with the next `flush` or `commit`."""
+        self._release()
+        self.last_seq += 1
+        update = self.last_seq, b'%b"seq":%d,%b' % (origin, self.last_seq, json.encode(body)[1:])
+        self._unwritten.append(update)
+        return update
+
+    def flush(self) -> None:
+        if self._held or self._unwritten:
+            self.commit().addErrback(self.on_failure)
+
+    def commit(self, *with_them: Write) -> Deferred[None]:
+        """Store what has been added, in one transaction with these rows, and then show it."""
+        self._release()
+        batch, self._unwritten = self._unwritten, []
+        writes = [(updates, (self._key, seq, body)) for seq, body in batch]
+        stored = self._journal.write([*with_them, *writes])
+        if not batch:
+            return stored
+        # The caller gets a Deferred of its own: cancelling it must not keep updates from watchers.
+        shown: Deferred[None] = Deferred()
+        stored.addCallback(self._show, batch).chainDeferred(shown)
+        return shown
+
+    def stored_after(self, seq: int) -> Deferred[list[Update]]:
+        return self._database.read(history.updates_after, self._key, seq)
+
+    def _release(self) -> None:
+        if self._held:
+            text, self._held = "".join(self._held), []
+            self.add(self._held_origin, self._held_kind(text))
+
+    def _show(self, _: None, batch: list[Update]) -> None:
+        self.stored_seq = batch[-1][0]
+        for watcher in tuple(self.watchers):
+            watcher(batch)

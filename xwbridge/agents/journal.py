@@ -1,0 +1,50 @@
+"""Writes sessions, turns and updates, in group commits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Table
+from twisted.internet.defer import Deferred, fail
+
+from xwbridge.storage import bulk
+from xwbridge.storage.database import Database, StorageFailure
+from xwbridge.storage.schema.sessions import sessions
+from xwbridge.storage.workers import Batcher
+
+#: A table and one whole row for it. The last column of each of these tables is its JSON.
+Write = tuple[Table, tuple[Any, ...]]
+
+MAX_BACKLOG_BYTES = 512 << 20
+
+
+class Journal:
+    def __init__(self, clock: Any, database: Database) -> None:
+        self._database = database
+        self._batcher: Batcher[Sequence[Write], None] = Batcher(clock, self._commit)
+        self._backlog = 0
+
+    def write(self, writes: Sequence[Write]) -> Deferred[None]:
+        """All or none, in the order of the calls. Fires once they are on disk."""
+        if self._backlog > MAX_BACKLOG_BYTES:
+            return fail(StorageFailure("the bridge's storage cannot keep up"))
+        for _, row in writes:
+            self._backlog += len(row[-1])
+        return self._batcher.submit(writes)
+
+    def _commit(self, batch: list[Sequence[Write]]) -> Deferred[Any]:
+        self._backlog = 0
+        return self._database.write(_write_txn, batch)
+
+
+def _write_txn(connection: Connection, batch: list[Sequence[Write]]) -> None:
+    latest_states: dict[int, bulk.Row] = {}
+    new_rows: dict[Table, list[bulk.Row]] = {}
+    for writes in batch:
+        for table, row in writes:
+            if table is sessions:
+                latest_states[row[0]] = row
+            else:
+                new_rows.setdefault(table, []).append(row)
+    bulk.insert(connection, sessions, list(latest_states.values()), replace=True)
+    for table, rows in new_rows.items():
+        bulk.insert(connection, table, rows)

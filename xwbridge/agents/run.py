@@ -1,0 +1,181 @@
+"""One agent at work on one prompt. This is what a provider reports to."""
+
+from collections.abc import Callable
+
+from msgspec import structs
+from twisted.internet.defer import CancelledError, Deferred, succeed
+
+from xwbridge.agents.events import Event, Reasoning, Text, ToolCall, Usage
+from xwbridge.agents.feed import origin_of
+from xwbridge.agents.prompts import shorten
+from xwbridge.agents.provider import Permission, Provider, Task, TaskFailed
+from xwbridge.agents.records import Conversation
+from xwbridge.agents.turn import Turn
+from xwbridge.agents.workspaces import Workspaces
+from xwbridge.wire.channel import Disconnected
+from xwbridge.wire.framing import TooLong
+from xwbridge.wire.jsonrpc import NoAnswer, RpcError
+
+MAX_OUTPUT_CHARACTERS = 64 << 20
+MAX_FIELD_CHARACTERS = 64 << 10
+MAX_OPEN_TOOL_CALLS = 1000
+
+
+class Run:
+    """`save` stores the session's state, which holds the conversation."""
+
+    def __init__(
+        self,
+        turn: Turn,
+        provider: Provider,
+        conversation: Conversation,
+        workspaces: Workspaces,
+        save: Callable[[], Deferred[None]],
+        step: str = "",
+    ) -> None:
+        self._turn, self._provider, self._conversation = turn, provider, conversation
+        self._workspaces, self._save = workspaces, save
+        self._origin = origin_of(turn.id, step=step, provider=provider.id) if step else turn.origin
+        self._chunks = [] if step else turn.chunks
+        self._room = MAX_OUTPUT_CHARACTERS
+        self._open_tools: dict[str, None] = {}
+        self._asking: dict[Deferred[bool], None] = {}
+        self._usage: Usage | None = None
+        self._spoken: set[type] = set()
+        self._over = False
+        #: Whether the agent has shown that it got the prompt.
+        self.heard = False
+
+    @property
+    def text(self) -> str:
+        return "".join(self._chunks)
+
+    async def perform(self, task: Task) -> str:
+        """The agent's answer. Raises what `Provider.run` may, with its own words for connection faults."""
+        self._directory = task.directory
+        self._turn.stopping.listen(self._close)
+        provider = self._provider
+        try:
+            outcome = await (provider.rejoin if self._turn.rejoining else provider.run)(task, self)
+        except (Disconnected, NoAnswer, RpcError, TooLong) as error:
+            raise TaskFailed(f"{provider.label} failed: {error}") from None
+        finally:
+            self._close()
+            self._turn.stopping.ignore(self._close)
+            self._withdraw_questions()
+        if self._turn.stopping.fired:
+            raise CancelledError
+        self.heard = True
+        self._turn.result.model = outcome.model or self._turn.result.model
+        if outcome.text and not self._chunks:
+            self._chunks.append(outcome.text)
+            self._turn.feed.add(self._origin, Text(outcome.text))
+        return self.text if outcome.text is None else outcome.text
+
+    def report(self, event: Event) -> None:
+        if self._over:
+            return
+        self.heard = True
+        if type(event) is Text:
+            self._chunks.append(event.delta)
+            self._stream(Text, event.delta)
+        elif isinstance(event, Reasoning):
+            self._stream(Reasoning, event.text)
+        else:
+            if isinstance(event, ToolCall):
+                event = self._track(event)
+            elif isinstance(event, Usage):
+                event = self._usage = _merged(self._usage, event)
+            self._spend(len(self._turn.feed.add(self._origin, event)[1]))
+            self._turn.feed.flush()
+
+    def remember(self, handle: str) -> Deferred[None]:
+        self._conversation.handle = handle
+        return self._save()
+
+    def ask(self, permission: Permission) -> Deferred[bool]:
+        if self._provider.settings.approvals == "allow" and not self._over:
+            return succeed(True)
+        asking = Deferred.fromCoroutine(self._decide(permission))
+        self._asking[asking] = None
+
+        def settled(verdict: bool) -> bool:
+            self._asking.pop(asking, None)
+            return verdict
+
+        return asking.addBoth(settled)
+
+    def notice(self, text: str) -> None:
+        if not self._over:
+            self._turn.notice(text)
+
+    async def _decide(self, permission: Permission) -> bool:
+        self.heard = True
+        edits = permission.kind == "edit" and permission.paths
+        harmless = edits and await self._workspaces.contains(self._directory, permission.paths)
+        if self._over:
+            raise CancelledError
+        return bool(harmless) or await self._turn.ask_person(self._origin, permission)
+
+    def _stream(self, kind: type[Text] | type[Reasoning], text: str) -> None:
+        if text:
+            self._turn.feed.hold(self._origin, kind, text)
+            if kind not in self._spoken:
+                self._spoken.add(kind)
+                self._turn.feed.flush()
+            self._spend(len(text))
+
+    def _spend(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            limit = f"{MAX_OUTPUT_CHARACTERS >> 20} MiB"
+            self._turn.stop("failed", f"The agent's output is over the limit of {limit}", "OUTPUT_TOO_LARGE")
+
+    def _track(self, call: ToolCall) -> ToolCall:
+        self._turn.result.used_tools = True
+        if call.status != "running":
+            self._open_tools.pop(call.tool_call_id, None)
+        elif len(self._open_tools) < MAX_OPEN_TOOL_CALLS:
+            self._open_tools[call.tool_call_id] = None
+        return structs.replace(
+            call,
+            title=_cut(call.title),
+            input=_cut(call.input),
+            output=_cut(call.output),
+            diff=_cut(call.diff),
+        )
+
+    def _withdraw_questions(self) -> None:
+        while self._asking and not self._turn.is_left_upstream:
+            self._asking.popitem()[0].cancel()
+
+    def _close(self, _: None = None) -> None:
+        """Stop listening, and close what the agent left open."""
+        if self._over:
+            return
+        self._over = True
+        turn = self._turn
+        if turn.is_left_upstream:
+            return
+        for call_id in self._open_tools:
+            turn.feed.add(
+                self._origin, ToolCall(call_id, "cancelled" if turn.stopping.fired else "completed")
+            )
+        if self._usage:
+            turn.result.usage = _added(turn.result.usage, self._usage)
+
+
+def _cut(text: str | None) -> str | None:
+    return text and shorten(text, MAX_FIELD_CHARACTERS)
+
+
+def _merged(earlier: Usage | None, later: Usage) -> Usage:
+    known = {name: value for name, value in structs.asdict(later).items() if value is not None}
+    return structs.replace(earlier or Usage(), **known)
+
+
+def _added(total: Usage | None, more: Usage) -> Usage:
+    if total is None:
+        return more
+    counts = "input_tokens", "output_tokens", "total_tokens"
+    return Usage(**{name: (getattr(total, name) or 0) + (getattr(more, name) or 0) for name in counts})

@@ -1,0 +1,260 @@
+"""One session: its turns, which run one at a time and belong to no connection."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from attrs import frozen
+from twisted.internet.defer import CancelledError, Deferred
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+
+from xwbridge.agents import history
+from xwbridge.agents.approvals import Approvals
+from xwbridge.agents.artifacts import Artifacts
+from xwbridge.agents.events import Text
+from xwbridge.agents.feed import Feed, origin_of
+from xwbridge.agents.history import StoredSession
+from xwbridge.agents.journal import Write
+from xwbridge.agents.provider import CANCEL_GRACE_SECONDS, Attachment, TaskFailed, TaskLost
+from xwbridge.agents.records import Request
+from xwbridge.agents.runner import Runner
+from xwbridge.agents.team import Teamwork
+from xwbridge.agents.turn import StatusUpdate, Turn, turn_id
+from xwbridge.storage.database import StorageFailure
+from xwbridge.storage.schema.sessions import results, sessions, turns
+from xwbridge.wire import json
+from xwbridge.wire.waiting import Latch, spawn
+
+MAX_QUEUED_TURNS = 16
+INTERRUPTED = "The turn was cut off by a restart, and was not run again. Send a message to go on."
+
+log = Logger()
+
+
+class Refused(Exception):
+    """A turn was not accepted, and nothing was stored or run."""
+
+    def __init__(self, message: str, code: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@frozen
+class Timeouts:
+    turn: float
+    approval: float
+
+
+class Session:
+    """`on_idle` hears when the last turn in the queue is over."""
+
+    def __init__(
+        self,
+        stored: StoredSession,
+        feed: Feed,
+        runner: Runner,
+        artifacts: Artifacts,
+        timeouts: Timeouts,
+        on_idle: Callable[["Session"], None],
+    ) -> None:
+        self.key, self.owner, self.id, self.state = stored.key, stored.owner, stored.id, stored.state
+        self.workspace_name = stored.workspace
+        self.feed = feed
+        self.approvals = Approvals(runner.clock, feed, self.state, timeouts.approval)
+        #: The turn at the front is running, or its agent is being stopped.
+        self.queue: deque[Turn] = deque()
+        self.closed = False
+        self._clock, self._runner, self._artifacts = runner.clock, runner, artifacts
+        self._timeouts, self._on_idle = timeouts, on_idle
+        #: The writes of results that failed, to be tried again with the next turn.
+        self._unsaved: list[Write] = []
+        feed.on_failure = self._on_storage_failure
+
+    @property
+    def open_turns(self) -> list[Turn]:
+        return [turn for turn in self.queue if not turn.ended.fired]
+
+    @property
+    def status(self) -> str:
+        return "waiting" if self.approvals.pending else "running" if self.open_turns else "idle"
+
+    def submit(self, request: Request, attachments: Sequence[Attachment] = ()) -> Turn:
+        if len(self.queue) > MAX_QUEUED_TURNS:
+            raise Refused(f"This session already has {MAX_QUEUED_TURNS} turns waiting", "SESSION_QUEUE_FULL")
+        self.state.turns += 1
+        self.state.provider, self.state.question = request.provider, None
+        request.created_at, request.after_seq = self._clock.seconds(), self.feed.last_seq
+        turn = self._new_turn(self.state.turns, request, attachments)
+        for earlier in self.queue:
+            earlier.superseded = True
+        if self.queue:
+            self.feed.add(turn.origin, StatusUpdate("queued"))
+            if self.queue[0].is_abandoned:
+                self.approvals.deny_all()
+        else:
+            self.feed.add(turn.origin, StatusUpdate("started"))
+        self.queue.append(turn)
+        row = self.key, turn.number, request.client_request_id, json.encode(request)
+        accepted = self.feed.commit(self._row(), (turns, row))
+        spawn(self._live(turn, accepted.addErrback(self._never_stored, turn)))
+        return turn
+
+    async def recover(self, unfinished: Sequence[history.StoredTurn]) -> None:
+        """Take up the turns that an earlier daemon left. Only the first can have been sent."""
+        streamed = await self._streamed_text(unfinished[0]) if unfinished else []
+        for stored in unfinished:
+            turn = self._new_turn(stored.number, stored.request)
+            if stored is unfinished[0]:
+                turn.rejoining = True
+                turn.chunks += streamed
+            else:
+                turn.stop("interrupted", "The bridge restarted before this turn began.", "INTERRUPTED")
+            self.queue.append(turn)
+        for turn in list(self.queue):
+            spawn(self._live(turn, None))
+
+    def cancel(self) -> bool:
+        """Stop the running turn and those queued behind it. False if there was none."""
+        running = [turn for turn in self.queue if not turn.stopping.fired]
+        if self.state.question:
+            self.state.question = None
+            self.save_later()
+        for turn in reversed(running):
+            turn.stop("cancelled", "cancelled", "CANCELLED")
+        return bool(running)
+
+    def close(self) -> Deferred[None]:
+        self.closed = True
+        self.cancel()
+        if not self.queue:
+            self.release_agents()
+        return self.save()
+
+    def save(self) -> Deferred[None]:
+        return self.feed.commit(self._row())
+
+    def save_later(self) -> None:
+        self.save().addErrback(self._on_storage_failure)
+
+    def release_agents(self) -> None:
+        for provider_id, conversation in self.state.conversations.items():
+            if provider := self._runner.providers.get(provider_id):
+                provider.release(conversation.name, conversation.handle)
+
+    async def _live(self, turn: Turn, accepted: Deferred[None] | None) -> None:
+        """A turn's whole life. Its client gets the result without waiting for a slow agent to stop."""
+        work = Deferred.fromCoroutine(self._work(turn, accepted))
+        halted: Latch[None] = Latch()
+        work.addBoth(_settle, turn).addBoth(halted.fire)
+        await turn.stopping.wait()
+        if turn.is_left_upstream:
+            self.approvals.forget_all()
+            self.feed.flush()
+            turn.end()
+        else:
+            work.cancel()
+            for question in turn.questions:
+                question.verdict.cancel()
+            await self._conclude(turn)
+            if not halted.fired:
+                await (
+                    halted.wait().addTimeout(3 * CANCEL_GRACE_SECONDS, self._clock).addErrback(lambda _: None)
+                )
+        self.queue.remove(turn)
+        turn.gone.fire(None)
+        if not self.queue:
+            if self.closed:
+                self.release_agents()
+            self._on_idle(self)
+
+    async def _work(self, turn: Turn, accepted: Deferred[None] | None) -> str:
+        turn.is_queued = self.queue[0] is not turn
+        if accepted:
+            await accepted
+        while self.queue[0] is not turn:
+            await self.queue[0].gone.wait()
+        if turn.stopping.fired:
+            raise CancelledError
+        if turn.is_queued:
+            turn.is_queued = False
+            self.feed.add(turn.origin, StatusUpdate("started"))
+            self.feed.flush()
+        limit = self._timeouts.turn
+        timer = self._clock.callLater(
+            limit, turn.stop, "failed", f"The turn took over {limit:g} s", "TIMEOUT"
+        )
+        turn.stopping.listen(lambda _: timer.active() and timer.cancel())
+        if team := turn.request.team:
+            return await Teamwork(self._runner, turn, team).run(self.workspace_name)
+        return await self._runner.run_alone(turn, self.workspace_name, self.save)
+
+    async def _conclude(self, turn: Turn) -> None:
+        result = turn.result
+        if result.status != "completed":
+            result.output = turn.text or "\n\n".join(step.output for step in result.steps if step.output)
+        try:
+            if turn.workspace:
+                await self._artifacts.collect(self.key, turn.workspace, result)
+        except StorageFailure as error:
+            turn.notice(f"The files stay in the workspace and are not attached: {error}")
+        assert result.status != "running"
+        result.last_seq, _ = self.feed.add(turn.origin, StatusUpdate(result.status))
+        turn.concluded = True
+        unsaved, self._unsaved = self._unsaved, []
+        writes = (
+            [*unsaved, (results, (self.key, turn.number, json.encode(result)))] if turn.stored else unsaved
+        )
+        try:
+            await self.feed.commit(self._row(), *writes)
+        except StorageFailure as error:
+            self._unsaved += writes[-MAX_QUEUED_TURNS:]
+            result.status, result.code = "failed", "STORAGE_FAILED"
+            result.error = f"The result could not be saved: {error}" if turn.stored else result.error
+        turn.end()
+
+    async def _streamed_text(self, stored: history.StoredTurn) -> list[str]:
+        prefix = origin_of(turn_id(self.key, stored.number))
+        chunks, seq = [], stored.request.after_seq
+        while page := await self.feed.stored_after(seq):
+            seq = page[-1][0]
+            for _, body in page:
+                if body.startswith(prefix) and b'"type":"delta"' in body:
+                    chunks.append(json.decode(b"{" + body, Text).delta)
+        return chunks
+
+    def _new_turn(self, number: int, request: Request, attachments: Sequence[Attachment] = ()) -> Turn:
+        return Turn(self.key, number, request, self.state, self.feed, self.approvals, attachments)
+
+    def _row(self) -> Write:
+        busy = bool(self._unsaved) or any(not turn.concluded for turn in self.queue)
+        name = None if self.closed else self.id
+        now = self._clock.seconds()
+        return sessions, (self.key, self.owner, name, self.workspace_name, busy, now, json.encode(self.state))
+
+    def _never_stored(self, failure: Failure, turn: Turn) -> Failure:
+        turn.stored = not failure.check(StorageFailure)
+        return failure
+
+    def _on_storage_failure(self, failure: Failure) -> None:
+        if self.queue:
+            self.queue[0].stop("failed", f"The turn was stopped: {failure.value}", "STORAGE_FAILED")
+
+
+def _settle(outcome: Any, turn: Turn) -> None:
+    """Decide the turn's outcome from how its work ended, unless something else has decided it."""
+    if not isinstance(outcome, Failure):
+        if not turn.stopping.fired:
+            turn.result.output = outcome
+        turn.stop("completed")
+    elif isinstance(error := outcome.value, TaskFailed):
+        turn.stop("failed", str(error), error.code)
+    elif isinstance(error, TaskLost):
+        turn.stop("interrupted", str(error) or INTERRUPTED, "INTERRUPTED")
+    elif isinstance(error, StorageFailure):
+        turn.stop("failed", f"The turn was not run: {error}", "STORAGE_FAILED")
+    elif isinstance(error, CancelledError):
+        turn.stop("cancelled", "cancelled", "CANCELLED")
+    else:
+        log.failure("A turn failed unexpectedly", outcome)
+        turn.stop("failed", "Internal error; the bridge's log has the details", "INTERNAL")
