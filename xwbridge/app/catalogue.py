@@ -1,0 +1,79 @@
+"""What the app may know of the providers: `acp.capabilities` and `system.logs`."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from msgspec import Raw
+
+from xwbridge.access.keys import Key
+from xwbridge.agents.provider import Provider
+from xwbridge.app.peer import FORBIDDEN, caller
+from xwbridge.logs import RecentLog, Scrubber
+from xwbridge.wire import json
+from xwbridge.wire.jsonrpc import Call, Empty, Handler, RpcError
+
+
+class Catalogue:
+    def __init__(self, providers: Sequence[Provider], scrubber: Scrubber, recent: RecentLog) -> None:
+        self._providers, self._scrubber, self._recent = providers, scrubber, recent
+        self._encoded = lru_cache(maxsize=64)(self._encode)
+        self.handlers = {
+            "acp.capabilities": Handler(Empty, self._capabilities),
+            "system.logs": Handler(Empty, self._logs),
+        }
+
+    def offered_to(self, key: Key) -> list[Provider]:
+        return [provider for provider in self._providers if may_use(key, provider.id)]
+
+    def why_unavailable(self, provider: Provider) -> str:
+        return provider.problem and self._scrubber.for_client(
+            f"{provider.label} is unavailable: {provider.problem}"
+        )
+
+    def _capabilities(self, params: Empty, call: Call) -> Raw:
+        return self._encoded(*[(provider, provider.problem) for provider in self.offered_to(caller(call))])
+
+    def _encode(self, *states: tuple[Provider, str]) -> Raw:
+        agents, gateways = (
+            [self._entry(provider) for provider, _ in states if provider.target == target]
+            for target in ("agent", "gateway")
+        )
+        targets = [target for target, entries in (("agent", agents), ("gateway", gateways)) if entries]
+        answer = {
+            "availableExecutionTargets": targets,
+            "providerCatalog": agents,
+            "gatewayProviders": gateways,
+            "singleAgent": bool(agents),
+            "multiAgent": bool(states),
+            # For a bridge that dials this one as its adapter.
+            "concurrentRequests": True,
+            "durableSessions": True,
+        }
+        return Raw(json.encode(answer))
+
+    def _entry(self, provider: Provider) -> dict[str, object]:
+        entry = {
+            "providerId": provider.id,
+            "label": provider.label,
+            "targets": [provider.target],
+            "category": "protocol-adapter" if provider.settings.protocol == "adapter" else "native",
+            "enabled": not provider.problem,
+        }
+        return entry | ({"unavailableReason": self.why_unavailable(provider)} if provider.problem else {})
+
+    def _logs(self, params: Empty, call: Call) -> dict[str, object]:
+        key = caller(call)
+        if not key.may("read", "agents") or len(self.offered_to(key)) < len(self._providers):
+            raise RpcError(FORBIDDEN, "The log is for keys that may use every agent")
+        gateways = [provider for provider in self._providers if provider.target == "gateway"]
+        gateway = "connected" if any(not provider.problem for provider in gateways) else "disconnected"
+        return {
+            "bridgeStatus": "ok",
+            "gatewayStatus": gateway if gateways else "unconfigured",
+            "bridgeLogs": list(self._recent.lines),
+        }
+
+
+def may_use(key: Key, provider_id: str) -> bool:
+    path = f"agents/{provider_id}"
+    return key.may("read", path) and key.may("call", path)

@@ -1,0 +1,99 @@
+"""Follows a turn for one request: streams its updates, and answers with its result or its question."""
+
+from twisted.internet.defer import Deferred
+
+from xwbridge.agents import history
+from xwbridge.agents.approvals import Held
+from xwbridge.agents.feed import origin_of
+from xwbridge.agents.history import StoredTurn
+from xwbridge.agents.records import Question, Result
+from xwbridge.agents.session import INTERRUPTED, Session
+from xwbridge.agents.turn import Turn, turn_id
+from xwbridge.agents.watcher import Watcher
+from xwbridge.app.peer import AppPeer
+from xwbridge.app.results import Fields, Results
+from xwbridge.storage.database import Database
+from xwbridge.wire import json
+from xwbridge.wire.tasks import SessionParams
+
+
+class Follower:
+    def __init__(self, database: Database, results: Results) -> None:
+        self._database, self._results = database, results
+
+    async def find(self, session: Session, number: int) -> Turn | StoredTurn | None:
+        for turn in session.queue:
+            if turn.number == number:
+                return turn
+        stored = await self._database.read(history.latest_turns, session.key, number - 1, number, 1)
+        return stored[0] if stored else None
+
+    async def follow(
+        self,
+        peer: AppPeer,
+        params: SessionParams,
+        session: Session,
+        turn: Turn | StoredTurn,
+        after_seq: int,
+        *,
+        asks_in_chat: bool = False,
+        whole_session: bool = False,
+        shown: str = "",
+    ) -> Fields:
+        """Losing the connection ends only this. The turn goes on."""
+        only = b"" if whole_session else origin_of(turn_id(session.key, turn.number))
+        opening = _opening(params.session_id, params.thread_id or session.state.thread_id)
+        with Watcher(session.feed, peer.channel, opening, after_seq, only) as watcher:
+            for held in session.approvals.pending.values():
+                if whole_session and held.update[0] <= min(after_seq, session.feed.stored_seq):
+                    watcher.send(held.update)
+            if isinstance(turn, StoredTurn):
+                result = turn.result or Result("interrupted", error=INTERRUPTED, code="INTERRUPTED")
+            else:
+                while isinstance(news := await _news_of(turn, peer, asks_in_chat), Held):
+                    if question := await _put_to_user(session, turn, news):
+                        await watcher.reach(question.seq)
+                        return self._results.waiting(session.key, turn.request, turn.result, question, shown)
+                result = news
+            await watcher.reach(
+                result.last_seq if result.last_seq and not whole_session else session.feed.stored_seq
+            )
+        return self._results.ended(session.key, turn.number, turn.request, result, peer.base_url, shown)
+
+
+async def _news_of(turn: Turn, peer: AppPeer, asks_in_chat: bool) -> Held | Result:
+    news = Deferred.fromCoroutine(turn.news(questions=asks_in_chat))
+
+    def give_up(reason: str) -> None:
+        news.cancel()
+
+    turn.followers += 1
+    peer.channel.closed.listen(give_up)
+    try:
+        return await news
+    finally:
+        peer.channel.closed.ignore(give_up)
+        turn.followers -= 1
+
+
+async def _put_to_user(session: Session, turn: Turn, held: Held) -> Question | None:
+    """Record what the next message will be an answer to. None if it was settled in the meantime."""
+    if turn.superseded:
+        # Its user has moved on, and their next message would queue behind a later one.
+        session.approvals.deny_all()
+        return None
+    session.feed.flush()
+    session.state.question = question = Question(
+        held.approval, held.fingerprint, turn.number, session.feed.last_seq, turn.text
+    )
+    await session.save()
+    if held.approval.approval_id in session.approvals.pending:
+        return question
+    session.state.question = None
+    return None
+
+
+def _opening(session_id: str, thread_id: str) -> bytes:
+    """The app drops an update unless both ids are those of its request."""
+    ids = json.encode({"sessionId": session_id, "threadId": thread_id})
+    return b'{"jsonrpc":"2.0","method":"session.update","params":%b,' % ids[:-1]

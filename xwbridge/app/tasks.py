@@ -1,0 +1,168 @@
+"""`session.start` and `session.message`, which mean the same.
+
+The May build sends `session.start` for every turn, and the August build sends `session.message`
+for sessions that we have never seen. So either continues a known session and starts an unknown one.
+"""
+
+import base64
+from typing import get_args
+
+from msgspec import structs
+
+from xwbridge.agents import history
+from xwbridge.agents.artifacts import content_type_of
+from xwbridge.agents.history import StoredTurn
+from xwbridge.agents.provider import Attachment, Thinking
+from xwbridge.agents.records import Decision, Question, Request
+from xwbridge.agents.routing import Unroutable
+from xwbridge.agents.session import Refused, Session
+from xwbridge.agents.sessions import Sessions
+from xwbridge.agents.turn import Turn
+from xwbridge.app import preamble, results, routes
+from xwbridge.app.catalogue import Catalogue
+from xwbridge.app.following import Follower
+from xwbridge.app.peer import AppPeer, peer_of
+from xwbridge.app.results import Fields
+from xwbridge.app.sessions import require_use
+from xwbridge.storage.database import Database
+from xwbridge.wire.jsonrpc import INVALID_PARAMS, Call, Handler, RpcError
+from xwbridge.wire.tasks import SessionParams, TaskParams
+
+_THINKING: dict[str, Thinking] = {level: level for level in get_args(Thinking)}
+
+
+class Tasks:
+    def __init__(
+        self, sessions: Sessions, database: Database, catalogue: Catalogue, follower: Follower
+    ) -> None:
+        self._sessions, self._database, self._catalogue, self._follower = (
+            sessions,
+            database,
+            catalogue,
+            follower,
+        )
+        self.handlers = dict.fromkeys(["session.start", "session.message"], Handler(TaskParams, self.run))
+
+    async def run(self, params: TaskParams, call: Call) -> Fields:
+        peer = peer_of(call)
+        params.thread_id = params.thread_id or params.session_id
+        session = await self._sessions.open(peer.key.owner, params.session_id, params.thread_id)
+        try:
+            turn, question = await self._turn_for(peer, session, params)
+        except Unroutable as error:
+            return results.unroutable(str(error))
+        except Refused as error:
+            return results.failure(str(error), error.code)
+        params.task_prompt = params.inline_attachments = None  # The turn may run for hours.
+        ids = SessionParams(session_id=params.session_id, thread_id=params.thread_id)
+        after_seq, shown = (question.seq, question.text) if question else (turn.request.after_seq, "")
+        return await self._follower.follow(
+            peer, ids, session, turn, after_seq, asks_in_chat=not params.can_approve, shown=shown
+        )
+
+    async def _turn_for(
+        self, peer: AppPeer, session: Session, params: TaskParams
+    ) -> tuple[Turn | StoredTurn, Question | None]:
+        """The turn that this message repeats, answers or starts; and the question that it goes on from."""
+        if params.client_request_id and (turn := await self._earlier_turn(session, params.client_request_id)):
+            require_use(peer.key, turn.request)
+            return turn, None
+        prompt, attachments = preamble.split(params.task_prompt or ""), _attachments(params)
+        if not (prompt.pieces or attachments or (prompt.words and not prompt.words.isspace())):
+            raise RpcError(INVALID_PARAMS, "Invalid params: `taskPrompt` is missing or empty")
+        question, reply = session.state.question, None if attachments else prompt.reply
+        if question and reply and (turn := await self._answer(peer, session, question, reply, params)):
+            return turn, question if turn.number == question.turn else None
+        return self._sessions.submit(session, self._request(peer, session, params, prompt), attachments), None
+
+    def _request(
+        self, peer: AppPeer, session: Session, params: TaskParams, prompt: preamble.Prompt
+    ) -> Request:
+        route = routes.find(
+            params, prompt.words, self._catalogue.offered_to(peer.key), session.state.provider
+        )
+        if (thinking := _THINKING.get((params.thinking or "").strip().lower())) is None:
+            raise RpcError(INVALID_PARAMS, "Invalid params: `thinking` is one of off, low, medium, high, max")
+        return Request(
+            words=prompt.words,
+            preamble=prompt.pieces,
+            provider=route.provider.id,
+            team=route.team,
+            model=route.model,
+            thinking=thinking,
+            agent_id=(params.agent_id or "").strip(),
+            skills=route.skills.resolved,
+            directory=params.working_directory or "",
+            client_request_id=params.client_request_id,
+            can_approve=bool(params.can_approve),
+            full_access=prompt.full_access,
+        )
+
+    async def _earlier_turn(self, session: Session, client_request_id: str) -> Turn | StoredTurn | None:
+        checked = 0
+        # A repeat may arrive, run and end while storage is being read.
+        while True:
+            for turn in session.queue:
+                if turn.request.client_request_id == client_request_id and turn.stored:
+                    return turn
+            if checked == session.state.turns:
+                return None
+            checked = session.state.turns
+            stored = await self._database.read(history.turn_for_request, session.key, client_request_id)
+            if stored:
+                return stored if stored.result else await self._follower.find(session, stored.number)
+
+    async def _answer(
+        self, peer: AppPeer, session: Session, question: Question, decision: Decision, params: TaskParams
+    ) -> Turn | StoredTurn | None:
+        """Apply a yes, no or always to the question in the chat. Returns the turn to follow."""
+        turn = await self._follower.find(session, question.turn)
+        if turn is None or session.state.question is not question:
+            return turn  # The same reply came twice.
+        require_use(peer.key, turn.request)
+        session.state.question = None
+        # After a restart the agent asks again, under another id.
+        same = [
+            name
+            for name, held in session.approvals.pending.items()
+            if held.fingerprint == question.fingerprint
+        ]
+        if not question.answered and same:
+            session.approvals.answer(same[0], decision)
+        elif not question.answered and decision != "deny":
+            return self._take_up_again(session, turn.request, question, decision, params)
+        session.save_later()
+        return turn
+
+    def _take_up_again(
+        self, session: Session, earlier: Request, question: Question, decision: Decision, params: TaskParams
+    ) -> Turn:
+        """The agent gave up waiting. The user's yes still stands, so the work goes on in a new turn."""
+        session.cancel()
+        session.state.always_allow |= decision == "always"
+        subject = question.approval.command or question.approval.title
+        words = f"I was slow to answer you. I approve of this:\n{subject}\n\nGo on with my request:\n"
+        request = structs.replace(
+            earlier,
+            words=words + earlier.words,
+            granted=question.fingerprint,
+            changes_since=earlier.changes_since or earlier.created_at,
+            client_request_id=params.client_request_id,
+        )
+        return self._sessions.submit(session, request, [])
+
+
+def _attachments(params: TaskParams) -> list[Attachment]:
+    attachments = []
+    for index, inline in enumerate(params.inline_attachments or ()):
+        try:
+            content = base64.b64decode("".join(inline.content.split()), validate=True)
+        except ValueError:
+            raise RpcError(
+                INVALID_PARAMS, f"Invalid params: `inlineAttachments[{index}].content` is not base64"
+            ) from None
+        media_type = (inline.mime_type or "").partition(";")[0].strip().lower()
+        if media_type in ("", "application/octet-stream"):
+            media_type = content_type_of(inline.name)
+        attachments.append(Attachment(inline.name, media_type, content))
+    return attachments
