@@ -75,6 +75,12 @@ class ProviderSettings:
     def token(self) -> str:
         return os.environ.get(self.token_env, "").strip()
 
+    @property
+    def secrets(self) -> list[str]:
+        """The values of its variables that must stay out of logs and error texts."""
+        names = [name for name in self.pass_env if re.search("KEY|TOKEN|SECRET|PASSWORD", name.upper())]
+        return [self.token, *(os.environ.get(name, "").strip() for name in names)]
+
 
 @frozen(kw_only=True)
 class McpServerSettings:

@@ -3,20 +3,71 @@
 import gc
 import os
 import sys
+from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from twisted.application.service import IService
+from twisted.application.service import IService, MultiService
+from twisted.logger import globalLogPublisher
 from twisted.python import usage
 
 from xwbridge import config
 from xwbridge.access.keys import Keyring
+from xwbridge.access.secrets import Secrets
+from xwbridge.access.vault import Vault
+from xwbridge.agents.artifacts import Artifacts
+from xwbridge.agents.provider import Provider
+from xwbridge.agents.retention import Retention
+from xwbridge.agents.runner import Runner
+from xwbridge.agents.session import Timeouts
+from xwbridge.agents.sessions import Sessions
+from xwbridge.agents.workspaces import Workspaces
+from xwbridge.app.catalogue import Catalogue
+from xwbridge.app.following import Follower
+from xwbridge.app.openclaw_path import OpenClawPeer, openclaw_methods
+from xwbridge.app.peer import AppPeer
+from xwbridge.app.results import ARTIFACTS_PATH, Results
+from xwbridge.app.routes import Resolver
+from xwbridge.app.sessions import SessionMethods
+from xwbridge.app.tasks import Tasks
 from xwbridge.daemon import Daemon, Listener
-from xwbridge.logs import Console, Scrubber
+from xwbridge.logs import Console, RecentLog, Scrubber
+from xwbridge.nodes.directory import DIRECTORY
+from xwbridge.nodes.http import http_kind
+from xwbridge.providers import known
+from xwbridge.providers.acp import AcpProvider
+from xwbridge.providers.adapter import AdapterProvider
+from xwbridge.providers.codex import CodexProvider
+from xwbridge.storage.blobs_local import LocalBlobs
 from xwbridge.storage.database import Database
+from xwbridge.storage.workers import Workers
+from xwbridge.system.annotations import AnnotationCommands
+from xwbridge.system.keys import KeyCommands
+from xwbridge.system.registry import RegistryCommands
+from xwbridge.system.secrets import SecretCommands
+from xwbridge.system.status import StatusCommands
+from xwbridge.tree.answers import Answers
+from xwbridge.tree.feedback import Feedback
+from xwbridge.tree.help import Guide
+from xwbridge.tree.node import AnyKind
+from xwbridge.tree.notes import Notes
+from xwbridge.tree.paging import Pager
+from xwbridge.tree.registrar import Registrar
+from xwbridge.tree.registry import Registry
+from xwbridge.tree.search import Search
+from xwbridge.tree.tree import Tree
+from xwbridge.tree.upstreams import Upstreams
+from xwbridge.web.artifacts import ArtifactResource
+from xwbridge.web.health import health_routes, probe_database
 from xwbridge.web.origins import Origins
+from xwbridge.web.rpc import PostResource, SocketResource
 from xwbridge.web.site import Resource, Site
 from xwbridge.web.status import Liveness, NotFound, Ping
+from xwbridge.web.tree import TreeResource
+from xwbridge.welcome import Welcome
+
+FILE_THREADS = 8
 
 
 class Options(usage.Options):
@@ -44,24 +95,124 @@ def _build(options: Any) -> IService:
     data_dir = Path(options["data-dir"] or state_home / "xwbridge/data").expanduser().resolve()
     database = Database(reactor, data_dir)
     keyring = Keyring(reactor, database, data_dir)
-    scrubber = Scrubber(keyring.root_secrets)
+    wanted = known.installed() if settings.providers is None else settings.providers
+    secrets = [*keyring.root_secrets, *(secret for each in wanted.values() for secret in each.secrets)]
+    scrubber = Scrubber(secrets, [each.url for each in wanted.values() if each.url])
+    files = Workers(reactor, "files", FILE_THREADS)
+    blobs = LocalBlobs(files, data_dir / "blobs")
 
-    routes: dict[str, Resource] = {
-        "/": Liveness(),
-        "/api/ping": Ping(),
-        "/acp-server": NotFound(),
-        "/acp-server/": NotFound(),
-    }
-    origins = Origins(settings.allowed_origins, settings.public_url)
-    site = Site(reactor, routes, NotFound(), keyring, origins, settings.public_url)
-
-    # Services start in this order, and stop in reverse, each after the one before has finished.
+    # Services start in the order that they are added, and stop in reverse, one after another.
     daemon = Daemon(
         Console(sys.stdout, scrubber) if _logs_to_console(options.parent) else None, database.close
     )
-    daemon.addService(Listener(reactor, options["listen"], site))
+    routes: dict[str, Resource] = {}
+    tree = _tool_tree(reactor, database, data_dir, keyring, daemon, routes)
+
+    home = settings.workspace_dir or data_dir.with_name(f"{data_dir.name}-workspaces")
+    workspaces = Workspaces(reactor, files, home, settings.workspace_roots, data_dir)
+    artifacts = Artifacts(workspaces, files, blobs, data_dir)
+    providers = {
+        name: _provider(reactor, name, each, workspaces.launch_directory, data_dir, files)
+        for name, each in wanted.items()
+    }
+    timeouts = Timeouts(settings.turn_timeout_seconds, settings.approval_timeout_seconds)
+    runner = Runner(reactor, providers, workspaces, database)
+    sessions = Sessions(database, runner, artifacts, timeouts, settings.drain_seconds)
+    retention = Retention(reactor, settings.retention_days, database, sessions, workspaces, artifacts)
+    routes |= _app_routes(reactor, providers, sessions, database, artifacts, scrubber)
+
+    origins = Origins(settings.allowed_origins, settings.public_url)
+    site = Site(reactor, routes, tree, keyring, origins, settings.public_url)
+    listener = Listener(reactor, options["listen"], site)
+    welcome = Welcome(lambda: listener.url, list(providers.values()), keyring.files)
+    for service in (_together(providers.values()), sessions, retention, listener, welcome):
+        daemon.addService(service)
     gc.freeze()  # What exists by now lives for good, so the collector need never look at it again.
     return daemon
+
+
+def _provider(
+    reactor: Any, name: str, settings: config.ProviderSettings, home: Path, data_dir: Path, files: Workers
+) -> Provider:
+    match settings.protocol:
+        case "codex":
+            return CodexProvider(reactor, name, settings, home)
+        case "acp":
+            return AcpProvider(reactor, name, settings, home)
+        case _:
+            return AdapterProvider(reactor, name, settings, files)
+
+
+def _app_routes(
+    reactor: Any,
+    providers: Mapping[str, Provider],
+    sessions: Sessions,
+    database: Database,
+    artifacts: Artifacts,
+    scrubber: Scrubber,
+) -> dict[str, Resource]:
+    globalLogPublisher.addObserver(recent := RecentLog(scrubber))
+    catalogue, results = Catalogue(list(providers.values()), scrubber, recent), Results(providers, scrubber)
+    follower = Follower(database, results)
+    tasks = Tasks(sessions, database, catalogue, follower)
+    methods = {
+        **catalogue.handlers,
+        **Resolver(catalogue).handlers,
+        **tasks.handlers,
+        **SessionMethods(sessions, database, follower, results).handlers,
+    }
+    peers = partial(AppPeer, reactor, methods)
+    return {
+        "/": Liveness(),
+        "/acp": SocketResource(reactor, peers),
+        "/acp/rpc": PostResource(reactor, peers),
+        "/gateway/openclaw": PostResource(reactor, partial(OpenClawPeer, reactor, openclaw_methods(tasks))),
+        "/api/ping": Ping(),
+        ARTIFACTS_PATH: ArtifactResource(database, artifacts),
+        "/acp-server": NotFound(),
+        "/acp-server/": NotFound(),
+    }
+
+
+def _tool_tree(
+    reactor: Any,
+    database: Database,
+    data_dir: Path,
+    keyring: Keyring,
+    daemon: Daemon,
+    routes: dict[str, Resource],
+) -> Resource:
+    """Adds the tree's services and fixed routes, and returns the resource for every other path."""
+    vault = Vault(reactor, data_dir)
+    secrets, pager = Secrets(reactor, database, vault), Pager(vault)
+    upstreams = Upstreams(reactor, secrets)
+    kinds: list[AnyKind] = [
+        DIRECTORY,
+        http_kind(upstreams),
+    ]
+    registry = Registry(reactor, database, kinds)
+    tree, registrar, answers = Tree(registry), Registrar(reactor, registry), Answers(registry)
+    notes, feedback = Notes(database, registry), Feedback(reactor, database, registry)
+    guide, search = Guide(tree, registry, notes, feedback), Search(reactor, tree, registry, feedback, pager)
+
+    registry.declare_builtin("sk", KeyCommands(keyring, pager))
+    registry.declare_builtin("secret", SecretCommands(secrets, pager))
+    registry.declare_builtin("registry", RegistryCommands(registry, registrar, pager))
+    registry.declare_builtin("status", StatusCommands(registry))
+    registry.declare_builtin("annotation", AnnotationCommands(reactor, registry, notes))
+
+    probes = {"database": partial(probe_database, database)}
+    routes |= health_routes(reactor, vault.instance_id, probes, is_draining=lambda: not daemon.running)
+    daemon.addService(registry)
+    return TreeResource(tree, guide, search, feedback, registrar, answers)
+
+
+def _together(services: Iterable[IService]) -> IService:
+    """These stop at the same time."""
+    group = MultiService()
+    for service in services:
+        group.addService(service)
+    return group
 
 
 def _logs_to_console(twistd: Any) -> bool:
