@@ -64,8 +64,6 @@ class RealAgent:
     #: `{url}` stands for the model's.
     variables: dict[str, str] = field(default_factory=dict)
     protocol: str = "acp"
-    #: The agent's name for the scripted model's second model.
-    other_model: str = "scripted-alt"
 
     def home(self, directory):
         return Path(directory) / f"{self.id}-home"
@@ -179,7 +177,6 @@ OPENCODE = RealAgent(
             for feature in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
         },
     },
-    other_model="scripted/scripted-alt",
     run=lambda command: tool("bash", command=command),
     write=lambda path, line: tool("write", filePath=path, content=f"{line}\n"),
     ask_to_run=lambda command: tool("bash", command=command),
