@@ -9,7 +9,6 @@ from OpenSSL import SSL
 from service_identity import VerificationError
 from twisted.internet import error
 from twisted.internet.defer import CancelledError, Deferred, TimeoutError, succeed
-from twisted.internet.interfaces import IReactorPluggableNameResolver
 from twisted.internet.protocol import Protocol
 from twisted.python.failure import Failure
 from twisted.web.client import (  # type: ignore[attr-defined]
@@ -21,12 +20,13 @@ from twisted.web.client import (  # type: ignore[attr-defined]
 from twisted.web.http import PotentialDataLoss
 from twisted.web.http_headers import Headers
 from twisted.web.iweb import IBodyProducer
-from zope.interface import directlyProvides, implementer
+from zope.interface import implementer
 
-from xwbridge.wire.addresses import address_problem, url_problem
+from xwbridge.wire.addresses import url_problem
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected
+from xwbridge.wire.dialling import AddressRefused, Endpoints
 from xwbridge.wire.framing import TooLong
-from xwbridge.wire.websocket import CONNECT_SECONDS, why_unreachable
+from xwbridge.wire.websocket import why_unreachable
 
 IDLE_CONNECTIONS_PER_HOST = 64
 
@@ -55,8 +55,7 @@ class HttpClient:
         self._pool.maxPersistentPerHost = IDLE_CONNECTIONS_PER_HOST
         # Twisted would resend a GET or DELETE that got no answer, though it may have run.
         self._pool.retryAutomatically = False
-        guarded = _GuardedReactor(reactor, public_only)
-        self._agent = Agent(guarded, connectTimeout=CONNECT_SECONDS, pool=self._pool)
+        self._agent = Agent.usingEndpointFactory(reactor, Endpoints(reactor, public_only), self._pool)
 
     def check(self, url: str) -> None:
         """Raises `Forbidden`. Where the host resolves to is checked at each connect instead."""
@@ -89,7 +88,7 @@ class HttpClient:
             return reader.done.addCallback(lambda _: Response(head.code, head.headers, b"".join(chunks)))
 
         producer = _Bytes(body) if isinstance(body, bytes) else body
-        exchange = self._agent.request(method.encode(), url.encode(), sent, producer)
+        exchange: Deferred[Any] = self._agent.request(method.encode(), url.encode(), sent, producer)
         try:
             return await exchange.addCallback(read).addErrback(_translate).addTimeout(timeout, self._reactor)
         except TimeoutError:
@@ -102,22 +101,6 @@ class HttpClient:
 _url_problem = lru_cache(maxsize=256)(url_problem)
 
 
-class _GuardedReactor:
-    """Judges the very address that is about to be dialled, so DNS cannot answer twice differently."""
-
-    def __init__(self, reactor: Any, public_only: bool) -> None:
-        self._reactor, self._public_only = reactor, public_only
-        directlyProvides(self, IReactorPluggableNameResolver)
-
-    def connectTCP(self, host: str, *args: Any, **options: Any) -> Any:
-        if problem := address_problem(host, self._public_only):
-            raise Forbidden(problem)
-        return self._reactor.connectTCP(host, *args, **options)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._reactor, name)
-
-
 def _translate(failure: Failure) -> Failure:
     problem = failure.value
     causes = [failure, *getattr(problem, "reasons", ())]
@@ -125,13 +108,21 @@ def _translate(failure: Failure) -> Failure:
         raise CancelledError
     if isinstance(problem, error.ConnectError | error.DNSLookupError):
         raise NotSent(why_unreachable(problem))
+    if isinstance(problem, AddressRefused):
+        raise Forbidden(str(problem))
     if isinstance(problem, RequestNotSent):
         raise NotSent("the connection was lost before the request was sent")
-    if any(cause.check(SSL.Error, VerificationError) for cause in causes):
-        raise Disconnected("TLS failed; check the server's certificate")
+    if any(map(_is_bad_certificate, causes)):
+        raise NotSent("its TLS certificate is not trusted, has expired, or is for another name")
     if len(causes) > 1:
         raise Disconnected("the connection was lost before the answer was complete")
     return failure
+
+
+def _is_bad_certificate(cause: Failure) -> bool:
+    return bool(
+        cause.check(VerificationError) or (cause.check(SSL.Error) and "verify failed" in str(cause.value))
+    )
 
 
 @implementer(IBodyProducer)
@@ -171,9 +162,7 @@ class _BodyReader(Protocol):
 
     def connectionLost(self, reason: Any = None) -> None:
         if not self.done.called:
-            self.done.callback(None) if reason.check(ResponseDone, PotentialDataLoss) else self.done.errback(
-                reason
-            )
+            self.done.callback(None if reason.check(ResponseDone, PotentialDataLoss) else reason)
 
     def _abandon(self, failure: Failure) -> None:
         self.transport.stopProducing()

@@ -1,0 +1,67 @@
+"""How outgoing HTTP connections are opened."""
+
+from functools import lru_cache
+from typing import Any
+
+from twisted.internet.defer import Deferred
+from twisted.internet.endpoints import HostnameEndpoint, wrapClientTLS
+from twisted.internet.interfaces import IReactorPluggableNameResolver, IStreamClientEndpoint
+from twisted.internet.ssl import optionsForClientTLS
+from twisted.web.client import URI
+from twisted.web.iweb import IAgentEndpointFactory
+from zope.interface import directlyProvides, implementer
+
+from xwbridge.wire import internals
+from xwbridge.wire.addresses import address_problem
+from xwbridge.wire.websocket import CONNECT_SECONDS
+
+KEPT_ENDPOINTS = 128
+
+
+class AddressRefused(Exception):
+    """The text says which rule the address broke."""
+
+
+@implementer(IAgentEndpointFactory)
+class Endpoints:
+    """`Agent` asks for one with each request, and making one for TLS reads every trusted certificate."""
+
+    def __init__(self, reactor: Any, public_only: bool) -> None:
+        self._reactor = _GuardedReactor(reactor, public_only)
+        self._endpoint = lru_cache(KEPT_ENDPOINTS)(self._new_endpoint)
+
+    def endpointForURI(self, uri: URI) -> "_Endpoint":
+        return self._endpoint(uri.scheme, uri.host.decode(), uri.port)
+
+    def _new_endpoint(self, scheme: bytes, host: str, port: int) -> "_Endpoint":
+        plain = HostnameEndpoint(self._reactor, host, port, timeout=CONNECT_SECONDS)
+        return _Endpoint(wrapClientTLS(optionsForClientTLS(host), plain) if scheme == b"https" else plain)
+
+
+@implementer(IStreamClientEndpoint)
+class _Endpoint:
+    def __init__(self, inner: Any) -> None:
+        self._inner = inner
+
+    def connect(self, protocolFactory: Any) -> Deferred[Any]:
+        def tune(protocol: Any) -> Any:
+            internals.write_promptly(protocol.transport)
+            return protocol
+
+        return self._inner.connect(protocolFactory).addCallback(tune)  # type: ignore[no-any-return]
+
+
+class _GuardedReactor:
+    """Judges the very address that is about to be dialled, so DNS cannot answer twice differently."""
+
+    def __init__(self, reactor: Any, public_only: bool) -> None:
+        self._reactor, self._public_only = reactor, public_only
+        directlyProvides(self, IReactorPluggableNameResolver)
+
+    def connectTCP(self, host: str, *args: Any, **options: Any) -> Any:
+        if problem := address_problem(host, self._public_only):
+            raise AddressRefused(problem)
+        return self._reactor.connectTCP(host, *args, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._reactor, name)
