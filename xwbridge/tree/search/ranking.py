@@ -23,27 +23,29 @@ def join(shards: Sequence[Shard], sets: Sequence[int]) -> int:
     return joined
 
 
-def rank(snapshot: Snapshot, terms: Sequence[str], among: int) -> Iterator[tuple[int, int]]:
-    """Sets of tools that tie, best first, each after its count of matched terms. The last may be 0."""
-    planes = [0] * _RANK_DIGITS
-    for term in terms:
-        _add(planes, _term_planes(snapshot, term, among))
-    for number, tools in _descending(planes, among):
-        yield number >> _SCORE_DIGITS, tools
+class Ranking:
+    def __init__(self, snapshot: Snapshot, among: int) -> None:
+        self._snapshot, self._among = snapshot, among
+        self._planes = [0] * _RANK_DIGITS
 
+    def score(self, terms: Sequence[str]) -> Iterator[None]:
+        """In small steps, for a `Cooperator`: a long query in Chinese has thousands of fragments."""
+        shards = self._snapshot.shards
+        for term in terms:
+            planes, unscored = [0] * _RANK_DIGITS, self._among
+            for score, field, needles in _ways_to_match(term, self._snapshot.vocabulary):
+                for needle in needles:
+                    found = [shard.columns[field].containing(needle) for shard in shards]
+                    tools = unscored & join(shards, found)
+                    unscored ^= tools
+                    _set(planes, tools, 1 << _SCORE_DIGITS | score)
+                    yield
+            _add(self._planes, planes)
 
-def _term_planes(snapshot: Snapshot, term: str, unscored: int) -> list[int]:
-    planes = [0] * _RANK_DIGITS
-    shards = snapshot.shards
-    for score, field, needles in _ways_to_match(term, snapshot.vocabulary):
-        columns = [shard.columns[field] for shard in shards]
-        for needle in needles:
-            tools = unscored & join(shards, [column.containing(needle) for column in columns])
-            unscored ^= tools
-            for digit in range(_RANK_DIGITS):
-                if (1 << _SCORE_DIGITS | score) >> digit & 1:
-                    planes[digit] |= tools
-    return planes
+    def ties(self) -> Iterator[tuple[int, int]]:
+        """Sets of tools that tie, best first, each after its count of matched terms. The last may be 0."""
+        for number, tools in _descending(self._planes, self._among):
+            yield number >> _SCORE_DIGITS, tools
 
 
 def _ways_to_match(term: str, vocabulary: Vocabulary) -> list[tuple[int, str, list[Needle]]]:
@@ -59,6 +61,12 @@ def _ways_to_match(term: str, vocabulary: Vocabulary) -> list[tuple[int, str, li
     fields = [field for field in FIELD_WEIGHTS if field != skipped]
     ways = [(tier * FIELD_WEIGHTS[field], field, needles[tier]) for tier in needles for field in fields]
     return sorted(ways, key=lambda way: -way[0])
+
+
+def _set(planes: list[int], tools: int, number: int) -> None:
+    for digit in range(number.bit_length() if tools else 0):
+        if number >> digit & 1:
+            planes[digit] |= tools
 
 
 def _add(total: list[int], planes: list[int]) -> None:

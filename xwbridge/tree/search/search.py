@@ -2,10 +2,12 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw
+from twisted.internet.task import Cooperator
 
 from xwbridge.access.keys import Key
 from xwbridge.tree import paths
@@ -13,8 +15,8 @@ from xwbridge.tree.errors import invalid
 from xwbridge.tree.feedback import Feedback
 from xwbridge.tree.paging import Page, PageOptions, Pager
 from xwbridge.tree.registry import Registry
-from xwbridge.tree.search import ranking
 from xwbridge.tree.search.index import Index, Shard, Tool
+from xwbridge.tree.search.ranking import Ranking, join
 from xwbridge.tree.tree import Tree
 from xwbridge.wire import json
 from xwbridge.wire.shapes import Shape, Strict
@@ -76,6 +78,7 @@ SearchPage = Page[Raw]
 class Search:
     def __init__(self, clock: Any, tree: Tree, registry: Registry, feedback: Feedback, pager: Pager) -> None:
         self._tree, self._pager, self._index = tree, pager, Index(clock, registry, feedback)
+        self._cooperator = Cooperator(scheduler=partial(clock.callLater, 0))
 
     async def run(self, key: Key, query: str, options: SearchOptions) -> SearchPage:
         """Raises `invalid_argument`. What `key` may not call is set aside before anything is ranked."""
@@ -88,11 +91,12 @@ class Search:
         shards, effects = snapshot.shards, sorted(set(options.effects or ()))
         listing = repr(("search", snapshot.revision, key.id, terms, options.matching, least, prefix, effects))
         skipped = int(self._pager.position(listing, options) or 0)
-        among = ranking.join(shards, [_candidates(shard, key, prefix, effects) for shard in shards])
-        hits = _hits(shards, ranking.rank(snapshot, terms, among), skipped)
+        among = join(shards, [_candidates(shard, key, prefix, effects) for shard in shards])
+        ranking = Ranking(snapshot, among)
+        await self._cooperator.coiterate(ranking.score(terms))
         items: list[Raw] = []
         band, size = 0, 0
-        for matched, tool in hits:
+        for matched, tool in _hits(shards, ranking.ties(), skipped):
             if matched == 0 or matched / len(terms) < least:
                 break
             item = json.encode(_hit(tool, matched, len(terms), options.detail == "full"))
