@@ -35,26 +35,28 @@ class RegistryCommands(Handler):
         """List the nodes that this key may read, at or under `prefix`."""
         prefix = paths.normalise(arguments.prefix)
         mounts = (mount for path, mount in self._mounts.items() if paths.is_within(path, prefix))
-        nodes = (shown(mount.node) for mount in mounts if call.key.may("read", mount.path))
+        nodes = (shown(call.key, mount.node) for mount in mounts if call.key.may("read", mount.path))
         return self._pager.page(f"nodes {prefix}", arguments.opts, nodes, lambda node: node.path)
 
     @command("read", effect="read", returns="The node")
     async def get(self, arguments: NodePath, call: Call) -> object:
-        """Show one node, with its configuration."""
+        """Show one node. Its configuration needs `register` or `admin` on the node."""
         path = paths.normalise(arguments.path)
         if path not in self._mounts or not call.key.may("read", path):
             raise not_found()
-        return shown(self._mounts[path].node)
+        return shown(call.key, self._mounts[path].node)
 
     @command("register", effect="write", returns="The node")
     async def write(self, arguments: NodeInput, call: Call) -> object:
         """Mount a node, or replace the one at its path. This also needs `register` on that path."""
-        return shown(await self._registrar.write(call.key, arguments))
+        return shown(call.key, await self._registrar.write(call.key, arguments))
 
     @command("register", effect="write", returns="The node")
     async def update(self, arguments: NodeUpdate, call: Call) -> object:
         """Replace some of a node's top-level fields."""
-        return shown(await self._registrar.update(call.key, paths.normalise(arguments.path), arguments.patch))
+        return shown(
+            call.key, await self._registrar.update(call.key, paths.normalise(arguments.path), arguments.patch)
+        )
 
     @command("register", effect="destructive")
     async def delete(self, arguments: NodePath, call: Call) -> object:

@@ -94,9 +94,11 @@ class Registrar:
         return mount.node
 
 
-def shown(node: Node) -> Node:
-    """The record as clients get it."""
-    return replace(node, trusted=False)
+def shown(key: Key, node: Node) -> Node:
+    """The record as `key` gets it. A config holds addresses, headers and hidden tools: it is for writers."""
+    if key.may("register", node.path) or key.may("admin", node.path):
+        return replace(node, trusted=False)
+    return replace(node, trusted=False, config=None, virtualize=None)
 
 
 def _permit_secrets(key: Key, config: dict[str, Raw]) -> None:

@@ -132,7 +132,7 @@ class TreeResource(HtbpResource):
         given = parse(request.body or b"{}", NodeInput, "node")
         if paths.normalise(given.path) != target.path:
             raise invalid("`path` must equal the path in the URL")
-        respond_json(request, shown(await self._registrar.write(request.key, given)))
+        respond_json(request, shown(request.key, await self._registrar.write(request.key, given)))
 
     async def _authorize(self, request: Request, target: _Target) -> None:
         asked = parse(request.body or b"{}", _Authorization)
