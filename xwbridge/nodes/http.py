@@ -25,6 +25,8 @@ from xwbridge.wire.framing import TooLong
 from xwbridge.wire.http import Response
 from xwbridge.wire.shapes import Strict
 
+MAX_URL_BYTES = 32 << 10
+
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _CHARSET = re.compile(r'charset="?([\w-]+)')
 _HEADERS = {"User-Agent": f"xwbridge/{__version__}", "Accept": "application/json, */*;q=0.8"}
@@ -84,6 +86,8 @@ class HttpNode(Handler):
         else:
             body, headers = json.encode(rest), _HEADERS_WITH_BODY
         url = _join(self._config.endpoint, target)
+        if len(url) > MAX_URL_BYTES:
+            raise invalid(f"These arguments make the URL longer than {MAX_URL_BYTES >> 10} KiB")
         headers = headers | self._upstreams.credentials(self._config)
         try:
             response = await self._client.request(

@@ -12,8 +12,9 @@ Validation, the JSON Schema and the help all come from that. An upstream's tool 
 """
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cache, partial
+from types import MappingProxyType
 from typing import Any, Literal, TypeVar, get_type_hints
 
 import msgspec
@@ -64,6 +65,8 @@ class Command:
     effect: Effect | None = None
     #: Advice to ask a person first. None leaves it to `effect`.
     confirm: bool | None = None
+    #: An MCP server's own annotations, which `/~mcp` repeats.
+    hints: Mapping[str, object] = field(default=MappingProxyType({}), hash=False)
 
     @property
     def needs_confirming(self) -> bool:

@@ -17,6 +17,7 @@ CACHE_SECONDS = 300
 FETCH_SECONDS = 15
 #: How long a fetch holds up callers who can do without it.
 PATIENCE_SECONDS = 2
+PATIENCE_AFTER_FAILURE_SECONDS = 0.25
 #: How long listings leave an upstream alone after it failed. Its own help and calls always try.
 BACK_OFF_SECONDS = 10
 CLOSE_SECONDS = 10
@@ -34,6 +35,7 @@ class Mount:
         self._clock = clock
         self._changed: Callable[[Mount], None] = lambda _: None
         self._timer: Any = None
+        self._patience: float = PATIENCE_SECONDS
         self._fetch: _Fetch | None = None
         fixed = handler.commands()
         #: Whether `commands` should be fetched before their next use.
@@ -46,14 +48,18 @@ class Mount:
 
     def start(self, changed: Callable[["Mount"], None]) -> None:
         self._changed = changed
-        self.handler.start(self.expire)
+        self.handler.start(self._hear_of_change)
+
+    def _hear_of_change(self) -> None:
+        self._patience = PATIENCE_SECONDS  # It has restarted or been authorised, so it is worth waiting for.
+        self.expire()
 
     def expire(self) -> None:
+        if self._fetch:
+            self._fetch.overtaken = True
         if not self.stale and not self.closed.fired:
             self.stale = True
             self._changed(self)
-        elif self._fetch:
-            self._fetch.overtaken = True
 
     def refresh(self) -> Deferred[None]:
         """Fetch, if nobody is doing so. Fires when that ends or has been waited for long enough."""
@@ -95,9 +101,7 @@ class Mount:
     def _fetching(self) -> "_Fetch":
         if self._fetch:
             return self._fetch
-        fetch = self._fetch = _Fetch(self._clock)
-        if self.failure:
-            fetch.patience.fire(None)  # An upstream that is down holds up one listing, not each.
+        fetch = self._fetch = _Fetch(self._clock, self._patience)
         fetch.work = spawn(self._run_fetch(fetch))
         return fetch
 
@@ -123,6 +127,7 @@ class Mount:
         if failure and not self.failure:
             log.warn("{path} cannot list its tools: {reason}", path=self.path, reason=failure.message)
         self.failure, self._fetch, self.stale = failure, None, fetch.overtaken
+        self._patience = PATIENCE_AFTER_FAILURE_SECONDS if failure else PATIENCE_SECONDS
         self._timer = self._clock.callLater(BACK_OFF_SECONDS if failure else CACHE_SECONDS, self.expire)
         self._changed(self)
         fetch.done.fire(None)
@@ -141,11 +146,11 @@ class Mount:
 class _Fetch:
     work: Deferred[None]
 
-    def __init__(self, clock: Any) -> None:
+    def __init__(self, clock: Any, patience: float) -> None:
         self.done, self.patience = Latch[None](), Latch[None]()
         #: Whether the upstream announced a change that this fetch may have missed.
         self.overtaken = False
-        timer = clock.callLater(PATIENCE_SECONDS, self.patience.fire, None)
+        timer = clock.callLater(patience, self.patience.fire, None)
         self.patience.listen(lambda _: timer.active() and timer.cancel())
         self.done.listen(self.patience.fire)
 

@@ -4,7 +4,6 @@ import re
 from typing import Annotated, Any
 
 from msgspec import Meta
-from twisted.internet.defer import Deferred, gatherResults
 
 from xwbridge.access.secrets import Secrets, is_internal
 from xwbridge.tree.errors import HtbpError, invalid, unavailable
@@ -76,9 +75,6 @@ class Upstreams:
         except ValueError as error:
             raise unavailable(f"The secret `{config.auth_ref}` cannot be sent: {error}") from None
         return {config.auth_header: value}
-
-    def close(self) -> Deferred[Any]:
-        return gatherResults([client.close() for client in self._clients.values()])
 
 
 def transport_failure(error: Disconnected | TooLong, *, repeatable: bool) -> HtbpError:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
+import treq.client
 from attrs import frozen
 from OpenSSL import SSL
 from service_identity import VerificationError
@@ -27,6 +28,8 @@ from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected
 from xwbridge.wire.dialling import AddressRefused, Endpoints
 from xwbridge.wire.framing import TooLong
 from xwbridge.wire.websocket import why_unreachable
+
+Stream = Callable[[int, Headers], Callable[[bytes], object] | None]
 
 IDLE_CONNECTIONS_PER_HOST = 64
 
@@ -71,7 +74,7 @@ class HttpClient:
         *,
         timeout: float,
         limit: int = MAX_MESSAGE_BYTES,
-        stream: Callable[[int, Headers], Callable[[bytes], object] | None] | None = None,
+        stream: Stream | None = None,
     ) -> Response:
         """Raises `Disconnected` or `TooLong`. Cancelling drops the connection.
 
@@ -80,6 +83,20 @@ class HttpClient:
         """
         self.check(url)
         sent = Headers({name: [value] for name, value in headers.items()})
+        producer = _Bytes(body) if isinstance(body, bytes) else body
+        exchange = self._agent.request(method.encode(), url.encode(), sent, producer)
+        return await self._receive(exchange, timeout, limit, stream)
+
+    async def submit(self, method: str, url: str, *, timeout: float, limit: int, **options: Any) -> Response:
+        """`request` with treq's `headers`, `data`, `json` and `auth`, for where speed does not matter."""
+        self.check(url)
+        client = treq.client.HTTPClient(self._agent)  # A new one each time: it keeps cookies.
+        exchange = client.request(method, url, allow_redirects=False, unbuffered=True, **options)
+        return await self._receive(exchange, timeout, limit, None)
+
+    async def _receive(
+        self, exchange: Deferred[Any], timeout: float, limit: int, stream: Stream | None
+    ) -> Response:
         chunks: list[bytes] = []
 
         def read(head: Any) -> Deferred[Response]:
@@ -87,8 +104,6 @@ class HttpClient:
             head.deliverBody(reader)
             return reader.done.addCallback(lambda _: Response(head.code, head.headers, b"".join(chunks)))
 
-        producer = _Bytes(body) if isinstance(body, bytes) else body
-        exchange: Deferred[Any] = self._agent.request(method.encode(), url.encode(), sent, producer)
         try:
             return await exchange.addCallback(read).addErrback(_translate).addTimeout(timeout, self._reactor)
         except TimeoutError:
