@@ -1,0 +1,38 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from twisted.internet.task import Clock
+
+from xwbridge.access.vault import Vault
+from xwbridge.tree.errors import HtbpError
+from xwbridge.tree.paging import PageOptions, Pager
+
+
+@pytest.fixture(scope="module")
+def pager(tmp_path_factory):
+    return Pager(Vault(Clock(), tmp_path_factory.mktemp("vault")))
+
+
+@given(st.sets(st.text(max_size=3), max_size=30), st.integers(1, 7), st.booleans())
+def test_pages_hold_each_item_once_even_if_those_seen_are_deleted(pager, items, limit, deleting):
+    seen, cursor, left = [], None, set(items)
+    while True:
+        page = pager.page("things", PageOptions(cursor, limit), left, str)
+        assert len(page.items) == min(limit, len(items) - len(seen))
+        seen += page.items
+        left -= set(page.items) if deleting else set()
+        if not (cursor := page.cursor):
+            break
+        assert len(seen) < len(items)
+    assert seen == sorted(items)
+
+
+@pytest.mark.parametrize(("limit", "size"), [(None, 50), (0, 50), (-1, 50), (3, 3), (201, 200)])
+def test_limits(pager, limit, size):
+    assert len(pager.page("things", PageOptions(limit=limit), range(300), str).items) == size
+
+
+def test_a_cursor_is_for_one_listing(pager):
+    cursor = pager.page("things", PageOptions(limit=1), "ab", str).cursor
+    with pytest.raises(HtbpError, match="start again"):
+        pager.page("others", PageOptions(cursor), "ab", str)
