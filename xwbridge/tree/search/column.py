@@ -47,7 +47,8 @@ class Needle:
         piece = max(_WORDS.findall(text), key=len, default=None)
         #: A text that holds the term has one of these words. None if the term has no word in it.
         self.words = vocabulary.containing(piece) if piece else None
-        self.fragments = set(cjk_pairs(text) or cjk_characters(text))
+        #: Single characters and CJK pairs, all of which such a text has.
+        self.fragments = set() if text == piece else {*text, *cjk_pairs(text)}
         #: Whether the term is one such piece, so that a match needs no second look at the text.
         self.is_indexed = text == piece or text in self.fragments
 
@@ -64,21 +65,22 @@ class Column:
         self._fragments: dict[str, int] = {}
         for text, tools in self._texts.items():
             _add(self.words, _WORDS.findall(text), tools)
-            _add(self._fragments, cjk_characters(text) + cjk_pairs(text), tools)
+            _add(self._fragments, {*text, *cjk_pairs(text)}, tools)
 
     def containing(self, needle: Needle) -> int:
         found = -1
-        if needle.words is not None:
-            found = reduce(or_, map(self.words.__getitem__, self.words.keys() & needle.words), 0)
         for fragment in needle.fragments:
-            found &= self._fragments.get(fragment, 0)
+            if not (found := found & self._fragments.get(fragment, 0)):
+                return 0
+        if needle.words is not None:
+            found &= reduce(or_, map(self.words.__getitem__, self.words.keys() & needle.words), 0)
         if needle.is_indexed or not found:
             return found
         text = needle.text
         return sum(tools for whole, tools in self._texts.items() if tools & found and text in whole)
 
 
-def _add(index: dict[str, int], keys: list[str], tools: int) -> None:
+def _add(index: dict[str, int], keys: Iterable[str], tools: int) -> None:
     for key in keys:
         if key in index:
             index[key] |= tools

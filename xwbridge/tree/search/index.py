@@ -14,7 +14,7 @@ from twisted.internet.task import deferLater
 
 from xwbridge.access.keys import Key
 from xwbridge.access.scopes import Scopes
-from xwbridge.tree import paths, permissions
+from xwbridge.tree import permissions
 from xwbridge.tree.commands import Command
 from xwbridge.tree.feedback import Feedback
 from xwbridge.tree.mount import Mount
@@ -35,12 +35,11 @@ class Shard:
 
     def __init__(self, tools: list[Tool], feedback: Callable[[str], str]) -> None:
         self.tools = tools
-        self._nodes = {mount: feedback(mount.path) for mount, _ in tools}
         self.columns = {
             "name": Column(command.name for _, command in tools),
             "path": Column(mount.path for mount, _ in tools),
             "description": Column(command.description.lower() for _, command in tools),
-            "feedback": Column(self._nodes[mount] for mount, _ in tools),
+            "feedback": Column(feedback(mount.path) for mount, _ in tools),
         }
         self._effects = {
             effect: _bits((command.effect or "unknown") == effect for _, command in tools)
@@ -57,10 +56,12 @@ class Shard:
         return sum(self._effects[effect] for effect in set(effects))
 
     def within(self, prefix: str) -> int:
-        if self.tools[-1][0].path < prefix or self.tools[0][0].path[: len(prefix)] > prefix:
-            return 0
-        inside = {mount for mount in self._nodes if paths.is_within(mount.path, prefix)}
-        return _bits(mount in inside for mount, _ in self.tools)
+        def between(low: str, high: str) -> int:
+            start, stop = (bisect_left(self.tools, (path, ""), key=_order) for path in (low, high))
+            return (1 << stop) - (1 << start)
+
+        # The node itself, and what is under it: `0` is the character after `/`.
+        return between(prefix, prefix + "\0") | between(prefix + "/", prefix + "0")
 
 
 @frozen
