@@ -1,0 +1,37 @@
+import pytest
+import pytest_twisted
+from twisted.internet.defer import Deferred
+from twisted.internet.protocol import Factory, Protocol
+
+from xwbridge.wire.channel import Disconnected
+from xwbridge.wire.framing import TooLong
+from xwbridge.wire.http import HttpClient, NotSent
+
+HEAD = b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n"
+
+
+@pytest.mark.parametrize(
+    ("said", "timeout", "error"),
+    [(b"", 0.5, Disconnected), (HEAD + b"x", 0.5, Disconnected), (HEAD + b"x" * 11, 30, TooLong)],
+    ids=["silent", "stalled", "oversized"],
+)
+@pytest_twisted.ensureDeferred
+async def test_giving_up_on_an_answer_drops_its_connection(said, timeout, error):
+    from twisted.internet import reactor
+
+    dropped = Deferred()
+
+    class Server(Protocol):
+        def dataReceived(self, data):
+            self.transport.write(said)
+
+        def connectionLost(self, reason):
+            dropped.callback(None)
+
+    port = reactor.listenTCP(0, Factory.forProtocol(Server), interface="127.0.0.1")
+    url = f"http://127.0.0.1:{port.getHost().port}/"
+    with pytest.raises(error) as raised:
+        await HttpClient(reactor).request("GET", url, {}, timeout=timeout, limit=10)
+    assert not isinstance(raised.value, NotSent)
+    await dropped
+    await port.stopListening()
