@@ -1,5 +1,6 @@
 """Blobs as owner-only files. Each is written aside, synced, and then renamed into place."""
 
+import io
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -54,6 +55,27 @@ class FileBlob:
         raise StorageFailure("the file became shorter while it was being read")
 
 
+class Draft(io.BufferedRandom):
+    """A new file that disappears on closing, unless it was saved."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path, "x+", opener=_owner_only))
+        self._path = path
+
+    def save_as(self, path: Path) -> int:
+        self.flush()
+        os.fsync(self.fileno())
+        _make_directory(path.parent)
+        self._path.replace(path)
+        _sync_directory(path.parent)
+        return os.fstat(self.fileno()).st_size
+
+    def close(self) -> None:
+        self._path.unlink(missing_ok=True)
+        with suppress(OSError):  # Bytes that could not be flushed belong to a file that is gone.
+            super().close()
+
+
 class LocalBlobs:
     """Create it before the reactor runs. It takes `root` for itself."""
 
@@ -68,25 +90,21 @@ class LocalBlobs:
 
     def put_blocking(self, key: str, content: bytes | BinaryIO) -> int:
         """`put`, for a caller that is on a worker thread already."""
-        path, draft = self._path(key), self._unfinished / token_hex(16)
+        path = self._path(key)
         with disk_errors():
-            try:
-                with open(draft, "xb", opener=_owner_only) as file:
-                    if isinstance(content, bytes):
-                        file.write(content)
-                    else:
-                        content.seek(0)
-                        shutil.copyfileobj(content, file, CHUNK_BYTES)
-                    file.flush()
-                    os.fsync(file.fileno())
-                    size = file.tell()
-                _make_directory(path.parent)
-                draft.replace(path)
-            except BaseException:
-                draft.unlink(missing_ok=True)
-                raise
-            _sync_directory(path.parent)
-        return size
+            if isinstance(content, Draft):
+                return content.save_as(path)
+            with self.new_draft() as draft:
+                if isinstance(content, bytes):
+                    draft.write(content)
+                else:
+                    content.seek(0)
+                    shutil.copyfileobj(content, draft, CHUNK_BYTES)
+                return draft.save_as(path)
+
+    def new_draft(self) -> Draft:
+        """Blocks. `put` moves a draft into place without copying it."""
+        return Draft(self._unfinished / token_hex(16))
 
     async def open(self, key: str) -> FileBlob:
         return await self._workers.run(self._open, self._path(key))
@@ -110,7 +128,7 @@ class LocalBlobs:
                 raise NoSuchBlob from None
 
 
-def _owner_only(path: str, flags: int) -> int:
+def _owner_only(path: str | Path, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 

@@ -146,7 +146,7 @@ class _Valve:
         if not self._request.startedWriting:
             self._begin()
         self._request.write(chunk)
-        if not self._paused:
+        if not self._paused or self._resumed:
             return None
         self._resumed = Deferred()
         return self._resumed.addTimeout(STALL_SECONDS, self._request.site.reactor)
@@ -164,5 +164,6 @@ class _Valve:
         """The lost connection cancels the download."""
 
     def close(self) -> None:
+        self.resumeProducing()
         if self._request.channel is not None:
             self._request.unregisterProducer()

@@ -1,0 +1,5 @@
+"""Registered plugins."""
+
+from xwbridge.storage.schema.records import record_table
+
+plugins = record_table("plugins")
