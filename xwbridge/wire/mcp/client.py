@@ -10,12 +10,12 @@ from twisted.logger import Logger
 from xwbridge.wire import json
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected
 from xwbridge.wire.framing import TooLong
-from xwbridge.wire.jsonrpc import INTERNAL_ERROR, Empty, Handler, NoAnswer, RpcError
+from xwbridge.wire.jsonrpc import INTERNAL_ERROR, Empty, Frame, Handler, NoAnswer, RpcError, result_of
 from xwbridge.wire.mcp import headers, shapes
-from xwbridge.wire.mcp.shapes import LEGACY, MODERN, Progress, Tool, ToolResult
+from xwbridge.wire.mcp.shapes import LEGACY, MODERN, Progress, Tool
 
 T = TypeVar("T")
-Watcher = Callable[[Progress], object]
+Watcher = Callable[[dict[str, Any]], object]
 
 PROBE_SECONDS = 10
 HANDSHAKE_SECONDS = 45
@@ -29,7 +29,6 @@ _MODERN_META = {
     shapes.CAPABILITIES_KEY: {},
     shapes.CLIENT_KEY: shapes.IMPLEMENTATION,
 }
-_INPUT_REQUIRED = Raw(b'"input_required"')
 
 log = Logger()
 
@@ -94,24 +93,37 @@ class Client:
         raise RpcError(INTERNAL_ERROR, f"its list of tools does not end within {MAX_PAGES} pages")
 
     async def call_tool(
-        self, name: str, arguments: Raw, marks: headers.Marks, timeout: float, watcher: Watcher | None = None
-    ) -> ToolResult:
+        self,
+        name: str,
+        arguments: Mapping[str, Raw],
+        marks: headers.Marks,
+        timeout: float,
+        watcher: Watcher | None = None,
+    ) -> Raw:
+        """The result as it was sent. `watcher` gets each progress notification, less its token."""
         params: dict[str, Any] = {"name": name, "arguments": arguments}
-        routing = _routing(name, arguments, marks) if self.version == MODERN else {}
         token = next(self._tokens)
         if watcher:
             params["_meta"], self._watchers[token] = {"progressToken": token}, watcher
         try:
-            for _ in range(MAX_ROUNDS):
-                result = await self._ask(self.version, "tools/call", params, ToolResult, timeout, routing)
-                if result.pop("resultType", None) != _INPUT_REQUIRED:
-                    return result
-                if "requestState" not in result or json.decode(result.get("inputRequests", b"{}"), object):
-                    break
-                params["requestState"] = result["requestState"]
-            raise RpcError(INTERNAL_ERROR, "the tool asked for input, which cannot be relayed")
+            if self.version != MODERN:
+                return await self.send("tools/call", params, Raw, timeout, {})
+            routing = {headers.NAME: name, **headers.marked_values(marks, arguments)}
+            return await self._call_in_rounds(params, timeout, routing)
         finally:
             self._watchers.pop(token, None)
+
+    async def _call_in_rounds(self, params: dict[str, Any], timeout: float, routing: dict[str, str]) -> Raw:
+        routing = {header: headers.wrap(text) for header, text in routing.items()}
+        for _ in range(MAX_ROUNDS):
+            result = await self._ask(MODERN, "tools/call", params, Raw, timeout, routing)
+            outcome = result_of(Frame(result=result), shapes.Outcome)
+            if outcome.result_type != "input_required":
+                return result
+            if outcome.input_requests or outcome.request_state is None:
+                break
+            params["requestState"] = outcome.request_state
+        raise RpcError(INTERNAL_ERROR, "the tool asked its client for input, which is not relayed")
 
     def _ask(
         self,
@@ -152,12 +164,8 @@ class Client:
 
     def _on_progress(self, progress: Progress) -> None:
         if watcher := self._watchers.get(progress.progress_token):
-            watcher(progress)
-
-
-def _routing(name: str, arguments: Raw, marks: headers.Marks) -> dict[str, str]:
-    values = headers.marked_values(marks, json.decode(arguments, object)) if marks else {}
-    return {header: headers.wrap(text) for header, text in {headers.NAME: name, **values}.items()}
+            fields = {"progress": progress.progress, "total": progress.total, "message": progress.message}
+            watcher({name: value for name, value in fields.items() if value is not None})
 
 
 def _readable(tools: list[Raw]) -> Iterator[Tool]:

@@ -5,6 +5,10 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from msgspec import Raw
+
+from xwbridge.wire import json
+
 VERSION = "MCP-Protocol-Version"
 METHOD = "Mcp-Method"
 NAME = "Mcp-Name"
@@ -54,12 +58,12 @@ def marks_of(schema: object) -> Marks:
     return marks
 
 
-def marked_values(marks: Marks, arguments: object) -> dict[str, str]:
+def marked_values(marks: Marks, arguments: Mapping[str, Raw]) -> dict[str, str]:
     """The text of each marked argument that is present, by header."""
     values = {}
-    for header, chain in marks.items():
-        value = arguments
-        for name in chain:
+    for header, (first, *rest) in marks.items():
+        value = json.decode(arguments.get(first, b"null"), object)
+        for name in rest:
             value = value.get(name) if isinstance(value, dict) else None
         if isinstance(value, str | int | float):
             values[header] = str(value).lower() if isinstance(value, bool) else str(value)

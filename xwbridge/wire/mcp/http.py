@@ -37,9 +37,11 @@ _VERDICTS = (
 
 
 class HttpConversation(Client):
-    def __init__(self, clock: Any, http: HttpClient, url: str, tools_changed: Callable[[], object]) -> None:
+    def __init__(
+        self, clock: Any, http: HttpClient, url: str, limit: int, tools_changed: Callable[[], object]
+    ) -> None:
         super().__init__(tools_changed)
-        self.clock, self._http, self._url = clock, http, url
+        self.clock, self._http, self._url, self._limit = clock, http, url, limit
         #: The mount's own headers, its credential among them.
         self.credentials: Mapping[str, str] = {}
         self.session_id = ""
@@ -49,7 +51,7 @@ class HttpConversation(Client):
         self, method: str, params: object, shape: type[T], timeout: float, routing: Mapping[str, str]
     ) -> T:
         exchange = _Exchange(self, routing, timeout, opens_session=method == "initialize")
-        peer = jsonrpc.Peer(self.clock, exchange, self.requests, self.notifications)
+        peer = _QuietPeer(self.clock, exchange, self.requests, self.notifications)
         peer.last_id = next(self._ids)
         try:
             return await peer.call(method, params, shape, None)
@@ -78,7 +80,9 @@ class HttpConversation(Client):
         if self.session_id:
             sent[headers.SESSION] = self.session_id
         method = "POST" if message else "DELETE"
-        return await self._http.request(method, self._url, sent, message, timeout=timeout, stream=stream)
+        return await self._http.request(
+            method, self._url, sent, message, timeout=timeout, limit=self._limit, stream=stream
+        )
 
     async def tell(self, message: bytes | None) -> None:
         """`post`, where nothing depends on the outcome."""
@@ -89,6 +93,11 @@ class HttpConversation(Client):
         # To a modern server, the closed connection has already said so.
         if self.session_id and self.version:
             spawn(self.tell(jsonrpc.notification("notifications/cancelled", {"requestId": number})))
+
+
+class _QuietPeer(jsonrpc.Peer):
+    def unreadable(self, message: bytes, request_id: jsonrpc.RequestId, error: jsonrpc.RpcError) -> None:
+        """Not logged: a web server's error page may repeat our credential."""
 
 
 class _Exchange(Channel):
@@ -140,9 +149,10 @@ class _Exchange(Channel):
     def _read_body(self, response: Response) -> None:
         if response.status != 200 and not self._is_verdict(response):
             raise Refused(response.status, _header(response.headers, "WWW-Authenticate"))
-        if b'"id"' in response.body:  # The peer would log any other page.
+        if not self._streaming:
             self.receiver(response.body)
-        self.closed.fire("its response held no answer")
+            self.problem = jsonrpc.RpcError(jsonrpc.INTERNAL_ERROR, "its response is not an MCP answer")
+        self.closed.fire("its stream ended before the answer")
 
     def _is_verdict(self, response: Response) -> bool:
         if response.status != 400 and (response.status != 404 or self._conversation.session_id):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from twisted.internet.defer import Deferred, DeferredList
 
 from xwbridge.wire.channel import Disconnected
-from xwbridge.wire.http import HttpClient, NotSent
+from xwbridge.wire.http import NotSent
 from xwbridge.wire.mcp.client import Client, Refused
 from xwbridge.wire.mcp.http import HttpConversation
 from xwbridge.wire.waiting import Latch, spawn
@@ -38,9 +38,9 @@ class _Session:
             await self.conversation.tell(None)
 
 
-class HttpServer:
-    def __init__(self, clock: Any, http: HttpClient, url: str, tools_changed: Callable[[], object]) -> None:
-        self._clock, self._http, self._url, self._tools_changed = clock, http, url, tools_changed
+class Sessions:
+    def __init__(self, converse: Callable[[], HttpConversation]) -> None:
+        self._converse = converse
         #: By caller, least recently used first. The one under None holds nobody's state.
         self._sessions: dict[str | None, _Session] = {}
 
@@ -81,7 +81,7 @@ class HttpServer:
             return session
         if len(self._sessions) >= MAX_SESSIONS:
             spawn(self._sessions.pop(next(iter(self._sessions))).end())
-        conversation = HttpConversation(self._clock, self._http, self._url, self._tools_changed)
+        conversation = self._converse()
         conversation.credentials = credentials
         session = self._sessions[caller] = _Session(conversation)
         spawn(self._open(session))

@@ -48,12 +48,16 @@ class ToolPage(Struct, rename="camel"):
     next_cursor: str | None = None
 
 
-class Progress(Struct, rename="camel", omit_defaults=True):
+class Progress(Struct, rename="camel"):
     progress_token: str | int
     progress: int | float
     total: int | float | None = None
     message: str | None = None
 
 
-#: The members of a `tools/call` result, each as it was sent.
-ToolResult = dict[str, Raw]
+class Outcome(Struct, rename="camel"):
+    """What a modern result says of whether it is the last."""
+
+    result_type: str = "complete"
+    input_requests: dict[str, Raw] | None = None
+    request_state: str | None = None
