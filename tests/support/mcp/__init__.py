@@ -1,13 +1,15 @@
 """MCP peers for tests: a scripted server for faults, and the official SDK's as separate processes."""
 
 import contextlib
+import json
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.support import PROGRAMS, eventually, free_port
-from tests.support.daemon import ADMIN_KEY
+from tests.support.htbp import ok
 
 HERE = Path(__file__).parent
 NODE = PROGRAMS / "node/bin/node"
@@ -38,45 +40,32 @@ def serving(command, directory):
             process.wait()
 
 
-def post(daemon, path, body=None, key=ADMIN_KEY):
-    return daemon.http("POST", path, body or {}, key=key, headers={"Accept": "application/json"})
-
-
-def get(daemon, path, key=ADMIN_KEY):
-    return daemon.http("GET", path, key=key, headers={"Accept": "application/json"})
-
-
-def register(daemon, path, url, **config):
-    node = {"path": path, "kind": "mcp", "description": path, "config": {"kind": "mcp", "url": url, **config}}
-    return post(daemon, "/system/registry/write", node)
-
-
-def mount(daemon, path, url, **config):
-    reply = register(daemon, path, url, **config)
-    assert reply.status == 200, reply.text
-
-
-def mint(daemon, *allowed, deny=(), owner="agent:test"):
-    """A key that may read and call the `allowed` patterns."""
-    scopes = [{"pattern": pattern, "actions": ["read", "call"]} for pattern in allowed]
-    scopes += [{"pattern": pattern, "actions": ["read", "call"], "effect": "deny"} for pattern in deny]
-    return post(daemon, "/system/sk/write", {"owner": owner, "scopes": scopes}).json["secret"]
-
-
-def rpc(daemon, method, params=None, key=ADMIN_KEY, query="", headers=None):
+def rpc(client, method, params=None, query="", **headers):
+    """The `Reply` to one request to `/~mcp`."""
     request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params or {}}
-    return daemon.http("POST", f"/~mcp{query}", request, key=key, headers={"Accept": BOTH, **(headers or {})})
+    return client.post(f"~mcp{query}", request, accept=BOTH, **headers)
 
 
-def call_tool(daemon, name, arguments=None, **options):
-    return rpc(daemon, "tools/call", {"name": name, "arguments": arguments or {}}, **options).json
+def call_tool(client, name, arguments=None, query=""):
+    """The whole JSON-RPC response."""
+    return ok(rpc(client, "tools/call", {"name": name, "arguments": arguments or {}}, query))
 
 
-def projected(daemon, **options):
+def projected(client, query=""):
     """The tools of `/~mcp` that stand for commands, by the command's path."""
-    tools = rpc(daemon, "tools/list", **options).json["result"]["tools"]
+    tools = ok(rpc(client, "tools/list", query=query))["result"]["tools"]
     return {
         f"{meta['io.tool-bridge/path']}/{meta['io.tool-bridge/command']}": tool
         for tool in tools
         if (meta := tool.get("_meta"))
     }
+
+
+def events(reply):
+    assert reply.headers["Content-Type"] == "text/event-stream", reply.text
+    return [json.loads(line[5:]) for line in reply.text.splitlines() if line.startswith("data:")]
+
+
+def at_once(work, inputs):
+    with ThreadPoolExecutor(len(inputs)) as pool:
+        return list(pool.map(work, inputs))

@@ -20,9 +20,9 @@ _SEE_THE_LOG = "the bridge's log has the reason"
 
 
 class StdioServer(McpHandler):
-    def __init__(self, reactor: Any, path: str, settings: McpServerSettings, directory: Path) -> None:
+    def __init__(self, reactor: Any, path: str, settings: McpServerSettings) -> None:
         super().__init__(path)
-        self._reactor, self._settings, self._directory = reactor, settings, directory
+        self._reactor, self._settings = reactor, settings
 
     def start(self, commands_changed: Callable[[], None]) -> None:
         self._link = supervise(self._reactor, f"MCP server {self.path}", self._launch, commands_changed)
@@ -46,4 +46,4 @@ class StdioServer(McpHandler):
 
     def _launch(self) -> Child:
         environment = child_environment(self._settings.pass_env)
-        return launch(self._reactor, self._settings.command, environment, self._directory)
+        return launch(self._reactor, self._settings.command, environment, Path.cwd())

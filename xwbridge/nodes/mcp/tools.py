@@ -25,6 +25,7 @@ T = TypeVar("T")
 MAX_MESSAGE_CHARACTERS = 500
 
 FAILURES = (RpcError, Refused, Disconnected, NoAnswer, TooLong)
+_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
 
 log = Logger()
 
@@ -77,6 +78,7 @@ class McpHandler(Handler):
             input_schema=_schema(tool.input_schema),
             output_schema=_schema(tool.output_schema),
             effect=effect,
+            hints=_hints(tool),
         )
 
     async def _call(
@@ -115,6 +117,14 @@ def _effect(tool: Tool) -> Effect | None:
     if hints.get("readOnlyHint") is True:
         return "read"
     return "destructive" if hints.get("destructiveHint") is True else None
+
+
+def _hints(tool: Tool) -> dict[str, object]:
+    """Only what is well formed, or a client would refuse our whole listing."""
+    given = tool.annotations or {}
+    hints = {name: given[name] for name in _HINTS if isinstance(given.get(name), bool)}
+    title = tool.title or given.get("title")
+    return hints | {"title": title} if isinstance(title, str) else hints
 
 
 def _schema(schema: object) -> Raw:

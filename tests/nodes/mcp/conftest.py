@@ -1,0 +1,1 @@
+from tests.support.mcp.fixtures import admin, path, scripted  # noqa: F401

@@ -1,0 +1,59 @@
+"""Lists and calls tools for one key, through the same checks as a direct call."""
+
+from typing import Any, NamedTuple
+
+from msgspec import Raw
+
+from xwbridge.access.keys import Key
+from xwbridge.tree.answers import Answers
+from xwbridge.tree.commands import Command, declared_commands
+from xwbridge.tree.errors import not_found
+from xwbridge.tree.help import Guide
+from xwbridge.tree.mcp.control import Control
+from xwbridge.tree.mcp.listing import Listing, definition
+from xwbridge.tree.registry import Registry
+from xwbridge.tree.search import Search
+from xwbridge.tree.tree import Tree
+from xwbridge.wire import json
+
+
+class View(NamedTuple):
+    """What a client asked for in the URL."""
+
+    #: Only the tools at or under this path.
+    root: str = ""
+    #: Only the control tools, with one more that calls any other.
+    by_search: bool = False
+
+
+class Projection:
+    def __init__(
+        self, clock: Any, tree: Tree, registry: Registry, guide: Guide, search: Search, answers: Answers
+    ) -> None:
+        self.tree, self._answers = tree, answers
+        self._listing = Listing(clock, tree, registry)
+        control = {command.name: command for command in declared_commands(Control(tree, guide, search))}
+        self._control = {True: control, False: {name: c for name, c in control.items() if name != "tb_call"}}
+
+    async def tools(self, key: Key, view: View) -> Raw:
+        """A JSON array, sorted by name. A node that cannot list its tools is left out."""
+        if view.by_search:
+            return Raw(self._encode([], view))
+        await self.tree.settle(key)
+        if (kept := self._answers.get(key, view)) is None:
+            await self._listing.prepare(key, view.root)
+            kept = self._answers.keep(key, view, self._encode(self._listing.entries(key, view.root), view))
+        return Raw(kept)
+
+    async def resolve(self, key: Key, view: View, name: str) -> Command:
+        """Raises `HtbpError`; `not_found` or `permission_denied` for a name that is not listed."""
+        if command := self._control[view.by_search].get(name):
+            return command
+        if view.by_search:
+            raise not_found()
+        return await self.tree.resolve(key, await self._listing.path_of(key, name, view.root))
+
+    def _encode(self, entries: list[tuple[str, bytes]], view: View) -> bytes:
+        for name, command in self._control[view.by_search].items():
+            entries.append((name, json.encode(definition(name, command.description, command))))
+        return b"[%b]" % b",".join([tool for _, tool in sorted(entries)])

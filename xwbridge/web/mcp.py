@@ -1,0 +1,91 @@
+"""`/~mcp`: Streamable HTTP with no sessions. A response is plain JSON unless the tool reports progress."""
+
+from functools import lru_cache
+from typing import Any
+from urllib.parse import parse_qsl
+
+from twisted.web.server import NOT_DONE_YET
+
+from xwbridge.tree import paths
+from xwbridge.tree.commands import Call
+from xwbridge.tree.errors import HtbpError
+from xwbridge.tree.mcp.projection import Projection, View
+from xwbridge.tree.mcp.server import McpPeer
+from xwbridge.web.htbp import HtbpResource
+from xwbridge.web.site import JSON, Refusal, Request
+from xwbridge.wire.stall import SocketChannel
+
+
+class McpResource(HtbpResource):
+    def __init__(self, clock: Any, projection: Projection) -> None:
+        super().__init__()
+        self._clock, self._projection = clock, projection
+
+    def admit(self, request: Request) -> None:
+        if request.method != b"POST":
+            request.setHeader(b"Allow", b"POST")
+            raise Refusal(405, "This MCP server has no sessions and no standing stream: it takes POST")
+
+    def render(self, request: Request) -> int:
+        view, exchange = _view(request.uri.partition(b"?")[2]), _Exchange(self._clock, request)
+        call = Call(request.key, lambda: request.base_url, origin=lambda: request.own_origin)
+        peer = exchange.peer = McpPeer(self._clock, exchange, self._projection, view, call, exchange.header)
+        peer.receive(request.body)
+        if peer.notified:
+            request.respond(202, None, b"")
+        elif not exchange.closed.fired:
+            request.notifyFinish().addErrback(lambda _: exchange.closed.fire("the client left"))
+        return NOT_DONE_YET
+
+
+class _Exchange(SocketChannel):
+    peer: McpPeer
+
+    def __init__(self, clock: Any, request: Request) -> None:
+        super().__init__(clock, request.transport)
+        self._request = request
+        self.notifies = b"text/event-stream" in request.header(b"accept").lower()
+
+    def header(self, name: str) -> list[str]:
+        values = self._request.requestHeaders.getRawHeaders(name.encode(), ())
+        return [value.decode("latin-1") for value in values]
+
+    def send(self, message: bytes) -> None:
+        request = self._request
+        if self.closed.fired:
+            return
+        if not request.startedWriting:
+            request.setHeader(b"Cache-Control", b"no-cache")
+            request.begin(200, b"text/event-stream")
+            request.registerProducer(self, True)
+            self.close_when(request.site.keyring.when_changed(request.key))
+        # An upstream's result goes on as it came, and a line break would end the event.
+        request.write(b"event: message\ndata: %b\n\n" % message.replace(b"\n", b" ").replace(b"\r", b" "))
+
+    def reply(self, message: bytes, error_code: int = 0) -> None:
+        if not self._request.startedWriting:
+            self._request.respond(self.peer.http_status(error_code), JSON, message)
+        elif not self.closed.fired:
+            self.send(message)
+            self._request.unregisterProducer()
+            self._request.finish()
+        self.closed.fire("answered")
+        del self.peer  # It refers back to us, and a cycle would keep the request's body alive.
+
+    def close(self) -> None:
+        self.transport.abortConnection()
+
+
+@lru_cache(maxsize=64)
+def _view(query: bytes) -> View:
+    match parse_qsl(query.decode(errors="replace"), keep_blank_values=True):
+        case []:
+            return View()
+        case [("mode", "search")]:
+            return View(by_search=True)
+        case [("path", path)]:
+            try:
+                return View(paths.normalise(path))
+            except HtbpError as error:
+                raise Refusal(400, error.message) from None
+    raise Refusal(400, "/~mcp takes either `?mode=search` or `?path=<node>`, or neither")
