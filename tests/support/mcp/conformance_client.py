@@ -16,6 +16,7 @@ SAMPLES = {"number": 2, "integer": 2, "boolean": True}
 fetch = build_opener(ProxyHandler({})).open
 node = f"conformance/{uuid.uuid4().hex}"
 context = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
+refusals = []
 
 
 def ask(path, body=None):
@@ -24,7 +25,8 @@ def ask(path, body=None):
     try:
         return json.load(fetch(Request(f"{os.environ['GATEWAY']}/{path}", data, headers)))
     except HTTPError as refusal:
-        print(path, refusal.read(), file=sys.stderr)
+        refusals.append(refusal.read().decode())
+        print(path, refusals[-1], file=sys.stderr)
         return {}
 
 
@@ -34,17 +36,25 @@ def sample_call(command):
     return {"name": command["name"], "arguments": arguments}
 
 
+scenario = os.environ["MCP_CONFORMANCE_SCENARIO"]
+if scenario.startswith("elicitation"):
+    sys.exit("We do not offer elicitation, and this scenario would wait a minute for it")
 config = {"kind": "mcp", "url": sys.argv[1]}
-if os.environ["MCP_CONFORMANCE_SCENARIO"].startswith("auth/"):
+if scenario.startswith("auth/"):
     config["auth"] = "oauth"
     if "client_id" in context:
-        ask("system/secret/set", {"name": "client", "value": context["client_secret"]})
-        config["oauthClient"] = {"clientId": context["client_id"], "clientSecretRef": "client"}
+        secret = uuid.uuid4().hex
+        ask("system/secret/set", {"name": secret, "value": context["client_secret"]})
+        config["oauthClient"] = {"clientId": context["client_id"], "clientSecretRef": secret}
 ask(f"{node}/~register", {"path": node, "kind": "mcp", "description": "Under test", "config": config})
-if "auth" in config and (link := ask(f"{node}/~authorize", {}).get("authorizationUrl")):
-    with suppress(HTTPError):
-        fetch(link)  # The suite approves at once, and redirects to the callback.
-commands = ask(f"{node}/~help?schemas=1").get("cmds", ())
-for call in context.get("toolCalls") or map(sample_call, commands):
-    ask(f"{node}/{call['name']}", call["arguments"])
+for _ in range(3):  # As a person would, sign in again when told to.
+    refusals.clear()
+    if "auth" in config and (link := ask(f"{node}/~authorize", {}).get("authorizationUrl")):
+        with suppress(HTTPError):
+            fetch(link)  # The suite approves at once, and redirects to the callback.
+    commands = ask(f"{node}/~help?schemas=1").get("cmds", ())
+    for call in context.get("toolCalls") or map(sample_call, commands):
+        ask(f"{node}/{call['name']}", call["arguments"])
+    if not any("~authorize" in refusal for refusal in refusals):
+        break
 ask("system/registry/delete", {"path": node})

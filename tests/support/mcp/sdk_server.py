@@ -98,7 +98,7 @@ DOCUMENT = EmbeddedResource(
 
 
 @server.tool(title="Addition", annotations=ToolAnnotations(read_only_hint=True, open_world_hint=False))
-def add(a: int, b: int) -> int:
+def add(a: int = 0, b: int = 0) -> int:
     """Add two numbers."""
     return a + b
 
@@ -169,6 +169,12 @@ async def test_tool_with_progress(ctx: Context):
     for step in (0, 50, 100):
         await ctx.report_progress(step, 100)
         await asyncio.sleep(0.02)
+    return "Done"
+
+
+@server.tool()
+def test_logging_tool():
+    """The suite checks that no log message comes unasked."""
     return "Done"
 
 

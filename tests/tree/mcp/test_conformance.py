@@ -59,17 +59,16 @@ def run_suite(directory, era, *arguments, **env):
     ended = subprocess.run(
         command, cwd=directory, env={"HOME": directory, **env}, capture_output=True, text=True
     )
-    open(f"/tmp/scratch/mcp-conf-{arguments[0]}-{era}.txt", "w").write(ended.stdout + ended.stderr)
     assert ended.returncode == 0, ended.stdout[-8000:] + ended.stderr[-2000:]
 
 
 @pytest.mark.parametrize("era", ERAS)
 def test_as_a_server(url, tmp_path, era):
-    run_suite(tmp_path, era, "server", "--url", url, "-o", f"/tmp/scratch/mcp-out/{era}")
+    run_suite(tmp_path, era, "server", "--url", url)
 
 
 @pytest.mark.parametrize("era", ERAS)
 def test_as_a_client(admin, tmp_path, era):
     client = shlex.join([sys.executable, "-IS", str(HERE / "conformance_client.py")])
-    arguments = "client", "--command", client, "--timeout", "120000", "-o", f"/tmp/scratch/mcp-out/{era}"
+    arguments = "client", "--command", client, "--timeout", "120000"
     run_suite(tmp_path, era, *arguments, GATEWAY=admin.daemon.url, GATEWAY_KEY=admin.key)

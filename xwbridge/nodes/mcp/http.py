@@ -9,16 +9,16 @@ from twisted.internet.defer import TimeoutError, ensureDeferred, succeed
 
 from xwbridge.nodes.mcp.tools import FAILURES, McpHandler
 from xwbridge.nodes.oauth.client import OAuthClient
-from xwbridge.nodes.oauth.discovery import find_client
+from xwbridge.nodes.oauth.discovery import Challenge, find_client
 from xwbridge.nodes.oauth.grants import Grant, Grants
 from xwbridge.tree.commands import Call
-from xwbridge.tree.errors import HtbpError, invalid, unavailable
+from xwbridge.tree.errors import HtbpError, invalid
 from xwbridge.tree.node import Kind, Node
 from xwbridge.tree.upstreams import MAX_RESULT_BYTES, Authenticated, HeaderName, Upstreams, check_header
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
 from xwbridge.wire.jsonrpc import RpcError
-from xwbridge.wire.mcp.client import Client, Refused
+from xwbridge.wire.mcp.client import Client, Refused, Unusable
 from xwbridge.wire.mcp.http import HttpConversation
 from xwbridge.wire.mcp.sessions import Sessions
 from xwbridge.wire.shapes import Strict
@@ -75,7 +75,8 @@ class Mount(McpHandler):
         try:
             await ensureDeferred(self._greet()).addTimeout(CHECK_SECONDS, self._clock)
         except RpcError as error:
-            raise invalid(f"Bad config: `url`: the MCP handshake failed with error {error.code}") from None
+            why = error.message if isinstance(error, Unusable) else f"error {error.code}"
+            raise invalid(f"Bad config: `url`: the MCP handshake failed: {why}") from None
         except Refused as refusal:
             if refusal.status in (404, 405):
                 raise invalid(f"Bad config: `url` is no Streamable HTTP MCP endpoint: {refusal}") from None
@@ -128,6 +129,8 @@ class OAuthMount(Mount):
         reference = config.oauth_client and config.oauth_client.client_secret_ref
         self._client_secret = partial(upstreams.secret, reference) if reference else None
         self._grant = Grant(grants, node, self._http, self._client_secret)
+        #: The challenge with which the server last turned down a good token.
+        self._demand = ""
 
     def start(self, commands_changed: Callable[[], None]) -> None:
         super().start(commands_changed)
@@ -142,15 +145,17 @@ class OAuthMount(Mount):
 
     async def use(self, caller: str | None, work: Callable[[Client], Awaitable[T]]) -> T:
         rejected = None
-        for _ in range(2):
+        while True:
             token = await self._grant.token(rejected)
             try:
                 return await self._use_with({"authorization": f"Bearer {token}"}, caller, work)
             except Refused as refusal:
-                if refusal.status != 401:
+                if refusal.status != 401 and "insufficient_scope" not in refusal.challenge:
                     raise
+                if rejected or refusal.status != 401:
+                    self._grant.insufficient, self._demand = True, refusal.challenge
+                    raise self._grant.needs_a_person("does not satisfy the MCP server") from None
                 rejected = token
-        raise unavailable("The MCP server refuses even a freshly issued OAuth token")
 
     async def authorize(self, redirect_uri: str | None, call: Call) -> object:
         return await self._grant.authorize(redirect_uri, call, self._find_client)
@@ -159,7 +164,10 @@ class OAuthMount(Mount):
         if self._client_secret:
             self._client_secret()  # If it is missing, say so before a person signs in.
         client_id = self._config.oauth_client.client_id if self._config.oauth_client else None
-        challenge, has_secret = await self._challenge(), self._client_secret is not None
+        challenge = Challenge.read(await self._challenge())
+        if self._grant.insufficient:
+            challenge = challenge.widened(self._grant.scope, Challenge.read(self._demand).scope)
+        has_secret = self._client_secret is not None
         return await find_client(self._http, self._config.url, challenge, redirect_uri, client_id, has_secret)
 
     async def _challenge(self) -> str:

@@ -16,7 +16,7 @@ from xwbridge.wire import json
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
 from xwbridge.wire.jsonrpc import INVALID_PARAMS, NoAnswer, RpcError
-from xwbridge.wire.mcp.client import Client, Refused
+from xwbridge.wire.mcp.client import Client, Refused, Unusable
 from xwbridge.wire.mcp.headers import Marks, marks_of
 from xwbridge.wire.mcp.shapes import MODERN, Tool
 
@@ -97,6 +97,8 @@ class McpHandler(Handler):
     def explain(self, error: Exception, *, repeatable: bool) -> HtbpError:
         if isinstance(error, Refused):
             return status_failure(error.status, repeatable=repeatable)
+        if isinstance(error, Unusable):
+            return HtbpError("internal", f"The MCP server failed: {error}")
         if isinstance(error, RpcError):
             log.warn("{path} answered with an error: {text!r}", path=self.path, text=self._censor(error))
             return HtbpError(

@@ -2,13 +2,13 @@
 
 import hashlib
 import re
-from base64 import b64encode, urlsafe_b64encode
-from collections.abc import Mapping
+from base64 import urlsafe_b64encode
 from typing import Any, Literal
 from urllib.parse import parse_qsl, quote_plus, urlencode, urlsplit
 
 import msgspec
 
+from xwbridge import __version__
 from xwbridge.tree.errors import HtbpError, unavailable
 from xwbridge.wire import json
 from xwbridge.wire.channel import Disconnected
@@ -21,6 +21,7 @@ ClientAuth = Literal["client_secret_post", "client_secret_basic", "none"]
 REQUEST_SECONDS = 20
 MAX_ANSWER_BYTES = 256 << 10
 
+_HEADERS = {"Accept": "application/json", "User-Agent": f"xwbridge/{__version__}"}
 _ERROR_CODE = re.compile(r"[a-z_]{1,40}")
 
 
@@ -79,13 +80,12 @@ class OAuthClient(Shape, frozen=True, kw_only=True):
 
     async def _request_tokens(self, http: HttpClient, url: str, grant: str, form: dict[str, str]) -> Tokens:
         form |= _present(grant_type=grant, client_id=self.client_id, resource=self.resource)
-        headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        basic = None
         if self.client_secret and self.client_auth == "client_secret_basic":
-            pair = f"{quote_plus(self.client_id)}:{quote_plus(self.client_secret)}"
-            headers["Authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
+            basic = quote_plus(self.client_id), quote_plus(self.client_secret)
         elif self.client_secret and self.client_auth == "client_secret_post":
             form["client_secret"] = self.client_secret
-        return self._read_tokens(await fetch(http, url, headers, urlencode(form).encode()))
+        return self._read_tokens(await fetch(http, "POST", url, data=form, auth=basic))
 
     def _read_tokens(self, response: Response) -> Tokens:
         document = read_object(response)
@@ -103,14 +103,12 @@ class OAuthClient(Shape, frozen=True, kw_only=True):
         raise unavailable(message, retryable=response.status == 429 or response.status >= 500)
 
 
-async def fetch(
-    http: HttpClient, url: str, headers: Mapping[str, str] | None = None, body: bytes | None = None
-) -> Response:
-    """One request to an authorisation server. Raises `unavailable`."""
-    sent = {"Accept": "application/json", **(headers or {})}
-    method = "GET" if body is None else "POST"
+async def fetch(http: HttpClient, method: str, url: str, **options: Any) -> Response:
+    """One request to an authorisation server, with treq's `options`. Raises `unavailable`."""
     try:
-        return await http.request(method, url, sent, body, timeout=REQUEST_SECONDS, limit=MAX_ANSWER_BYTES)
+        return await http.submit(
+            method, url, timeout=REQUEST_SECONDS, limit=MAX_ANSWER_BYTES, headers=_HEADERS, **options
+        )
     except (Disconnected, TooLong) as error:
         passing = not isinstance(error, Forbidden | TooLong)
         raise unavailable(f"An OAuth request failed: {error}", retryable=passing) from None

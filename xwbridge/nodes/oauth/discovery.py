@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, TypeVar, get_args
+from typing import Annotated, NamedTuple, TypeVar, get_args
 from urllib.parse import urlsplit
 
 import msgspec
@@ -14,6 +14,20 @@ from xwbridge.wire import json
 from xwbridge.wire.http import Forbidden, HttpClient
 
 T = TypeVar("T")
+
+
+class Challenge(NamedTuple):
+    """What a server's `WWW-Authenticate` header asks for."""
+
+    metadata_url: str
+    scope: str
+
+    @classmethod
+    def read(cls, header: str) -> "Challenge":
+        return cls(_parameter(header, "resource_metadata"), _parameter(header, "scope"))
+
+    def widened(self, *scopes: str) -> "Challenge":
+        return self._replace(scope=" ".join(dict.fromkeys(" ".join((self.scope, *scopes)).split())))
 
 
 class _Resource(Struct):
@@ -40,13 +54,18 @@ class _Registration(Struct):
 
 
 async def find_client(
-    http: HttpClient, url: str, challenge: str, redirect_uri: str, client_id: str | None, has_secret: bool
+    http: HttpClient,
+    url: str,
+    challenge: Challenge,
+    redirect_uri: str,
+    client_id: str | None,
+    has_secret: bool,
 ) -> OAuthClient:
-    """`challenge` is the `WWW-Authenticate` of the server at `url`. Without a `client_id`, we register."""
-    resource = await _find_resource(http, url, _parameter(challenge, "resource_metadata"))
+    """Our client for the server at `url`. Without a `client_id`, one is registered."""
+    resource = await _find_resource(http, url, challenge.metadata_url)
     # Before 2025-06-18, an MCP server was its own authorisation server.
     server = await _find_server(http, resource.authorization_servers[0] if resource else _origin(url))
-    scope = _parameter(challenge, "scope") or " ".join((resource and resource.scopes_supported) or ())
+    scope = challenge.scope or " ".join((resource and resource.scopes_supported) or ())
     if scope and "offline_access" in (server.scopes_supported or ()) and "offline_access" not in scope:
         scope += " offline_access"
     method = _auth_method(server, has_secret)
@@ -110,8 +129,7 @@ async def _register(
         "token_endpoint_auth_method": method,
         **({"scope": scope} if scope else {}),
     }
-    headers = {"Content-Type": "application/json"}
-    response = await fetch(http, server.registration_endpoint, headers, json.encode(request))
+    response = await fetch(http, "POST", server.registration_endpoint, json=request)
     try:
         return json.decode(response.body, _Registration)
     except ValueError:
@@ -123,7 +141,7 @@ async def _register(
 
 async def _first(http: HttpClient, urls: Iterable[str], shape: type[T]) -> T | None:
     for url in dict.fromkeys(urls):
-        response = await fetch(http, url)
+        response = await fetch(http, "GET", url)
         if response.status >= 500:
             raise unavailable(f"An OAuth request failed: {describe_failure(response)}", retryable=True)
         try:

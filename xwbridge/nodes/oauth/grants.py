@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 from twisted.internet.defer import Deferred
-from twisted.python.failure import Failure
 
 from xwbridge.access.secrets import Secrets
 from xwbridge.access.vault import Vault
@@ -77,8 +76,10 @@ class Grant:
         self._grants, self._http, self._client_secret = grants, http, client_secret
         self._path, self._version = node.path, hashlib.sha256(json.encode(node)).hexdigest()
         self._granted_name, self._pending_name = f"oauth:{node.path}", f"oauth-pending:{node.path}"
-        self._refreshing: Latch[Failure | None] | None = None
+        self._refreshing: Latch[BaseException | None] | None = None
         self._retired = False
+        #: Set this when the server turns down a good token: only a person can then help, not a refresh.
+        self.insufficient = False
 
     def start(self, on_granted: Callable[[], None]) -> None:
         """`on_granted` hears of each completed authorisation."""
@@ -92,6 +93,12 @@ class Grant:
         self._retired = True
         await self._grants.stored.delete(self._granted_name)
         await self._grants.stored.delete(self._pending_name)
+
+    @property
+    def scope(self) -> str:
+        """What the present grant was asked for."""
+        granted = self._load(self._granted_name, _Granted)
+        return (granted.client.scope or "") if granted else ""
 
     async def token(self, rejected: str | None = None) -> str:
         """The access token, refreshed if it is about to expire or is the `rejected` one.
@@ -116,12 +123,7 @@ class Grant:
         """The answer to `~authorize`. `find_client` is given the redirect URI, if a person is needed."""
         if redirect_uri is not None and not _is_loopback(redirect_uri):
             raise invalid("`redirectUri` must be an http URL on 127.0.0.1, [::1] or localhost")
-        try:
-            await self._refresh(self._granted())
-        except HtbpError as error:
-            if error.retryable:
-                raise
-        else:
+        if await self._is_renewable():
             return {"status": "authorized"}
         redirect_uri = redirect_uri or call.base_url() + CALLBACK_PATH
         client = await find_client(redirect_uri)
@@ -142,24 +144,38 @@ class Grant:
             raise invalid(f"The authorisation server refused{error_code(error)}")
         tokens = await self._complete(client).redeem(self._http, code, pending.redirect_uri, pending.verifier)
         await self._keep(client, tokens, None)
+        self.insufficient = False
         self._on_granted()
+
+    async def _is_renewable(self) -> bool:
+        if self.insufficient:
+            return False
+        try:
+            await self._refresh(self._granted())
+        except HtbpError as error:
+            if error.retryable:
+                raise
+            return False
+        return True
 
     async def _refresh(self, granted: _Granted) -> None:
         """Shared, and never cancelled: a refresh token may be good for one use only."""
         if (refreshing := self._refreshing) is None:
             refreshing = self._refreshing = Latch()
-            Deferred.fromCoroutine(self._renew(granted)).addBoth(refreshing.fire)
-        await refreshing.wait()  # A failure that it fired with is raised here.
+            renewal = Deferred.fromCoroutine(self._renew(granted))
+            renewal.addErrback(lambda failure: failure.value).addCallback(refreshing.fire)
+        if problem := await refreshing.wait():
+            raise problem
 
     async def _renew(self, granted: _Granted) -> None:
         try:
             if not granted.refresh_token:
-                raise self._needs_a_person("has expired")
+                raise self.needs_a_person("has expired")
             tokens = await self._complete(granted.client).refresh(self._http, granted.refresh_token)
             if self._granted() == granted:  # Or a person has authorised the node again meanwhile.
                 await self._keep(granted.client, tokens, granted.refresh_token)
         except Declined as refusal:
-            raise self._needs_a_person(f"cannot be renewed. {refusal}") from None
+            raise self.needs_a_person(f"cannot be renewed. {refusal}") from None
         finally:
             self._refreshing = None
 
@@ -175,7 +191,7 @@ class Grant:
     def _granted(self) -> _Granted:
         if granted := self._load(self._granted_name, _Granted):
             return granted
-        raise self._needs_a_person("is missing")
+        raise self.needs_a_person("is missing")
 
     def _load(self, name: str, shape: type[R]) -> R | None:
         text = self._grants.stored.get(name)
@@ -187,7 +203,7 @@ class Grant:
             raise invalid("The node was changed meanwhile; authorise it again")
         await self._grants.stored.set(name, json.encode(record).decode())
 
-    def _needs_a_person(self, why: str) -> HtbpError:
+    def needs_a_person(self, why: str) -> HtbpError:
         return unavailable(f"This node's OAuth grant {why}. To sign in, POST /{self._path}/~authorize")
 
 

@@ -8,7 +8,7 @@ from msgspec import Raw
 from twisted.logger import Logger
 
 from xwbridge.wire import json
-from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected
+from xwbridge.wire.channel import MAX_MESSAGE_BYTES
 from xwbridge.wire.framing import TooLong
 from xwbridge.wire.jsonrpc import INTERNAL_ERROR, Empty, Frame, Handler, NoAnswer, RpcError, result_of
 from xwbridge.wire.mcp import headers, shapes
@@ -39,6 +39,13 @@ class Refused(Exception):
     def __init__(self, status: int, challenge: str = "") -> None:
         super().__init__(f"it answered HTTP {status}")
         self.status, self.challenge = status, challenge
+
+
+class Unusable(RpcError):
+    """An answer that we can do nothing with. The text is ours, so it is safe to show."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(INTERNAL_ERROR, why)
 
 
 class Client:
@@ -90,7 +97,7 @@ class Client:
             if not page.next_cursor:
                 return tools
             params = {"cursor": page.next_cursor}
-        raise RpcError(INTERNAL_ERROR, f"its list of tools does not end within {MAX_PAGES} pages")
+        raise Unusable(f"its list of tools does not end within {MAX_PAGES} pages")
 
     async def call_tool(
         self,
@@ -123,7 +130,7 @@ class Client:
             if outcome.input_requests or outcome.request_state is None:
                 break
             params["requestState"] = outcome.request_state
-        raise RpcError(INTERNAL_ERROR, "the tool asked its client for input, which is not relayed")
+        raise Unusable("the tool asked its client for input, which is not relayed")
 
     def _ask(
         self,
@@ -140,11 +147,19 @@ class Client:
         routing = {headers.VERSION: MODERN, headers.METHOD: method, **(routing or {})}
         return self.send(method, params, shape, timeout, routing)
 
-    async def _discover(self) -> bool:
+    async def _discover(self, *, again: bool = True) -> bool:
         """Whether the server is modern. A lost connection says nothing of that, and is raised."""
         try:
             found = await self._ask(MODERN, "server/discover", {}, shapes.Discovery, PROBE_SECONDS)
-        except (RpcError, NoAnswer):
+        except RpcError as error:
+            offered = error.data.get("supported") if isinstance(error.data, dict) else None
+            return (
+                again
+                and isinstance(offered, list)
+                and MODERN in offered
+                and await self._discover(again=False)
+            )
+        except NoAnswer:
             return False
         except Refused as refusal:
             if refusal.status == 401:
@@ -158,7 +173,7 @@ class Client:
         offer = {"protocolVersion": LEGACY[0], "capabilities": {}, "clientInfo": shapes.IMPLEMENTATION}
         agreed = await self.send("initialize", offer, shapes.Handshake, HANDSHAKE_SECONDS, {})
         if agreed.protocol_version not in LEGACY:
-            raise Disconnected("it speaks no version of MCP that we know")
+            raise Unusable("it speaks no version of MCP that we know")
         self.version = agreed.protocol_version
         await self.notify("notifications/initialized", {})
 

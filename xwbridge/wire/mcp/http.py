@@ -15,7 +15,7 @@ from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Channel, Disconnected
 from xwbridge.wire.framing import EventFramer, TooLong
 from xwbridge.wire.http import HttpClient, NotSent, Response
 from xwbridge.wire.mcp import headers, shapes
-from xwbridge.wire.mcp.client import Client, Refused
+from xwbridge.wire.mcp.client import Client, Refused, Unusable
 from xwbridge.wire.waiting import spawn
 
 T = TypeVar("T")
@@ -151,7 +151,7 @@ class _Exchange(Channel):
             raise Refused(response.status, _header(response.headers, "WWW-Authenticate"))
         if not self._streaming:
             self.receiver(response.body)
-            self.problem = jsonrpc.RpcError(jsonrpc.INTERNAL_ERROR, "its response is not an MCP answer")
+            self.problem = Unusable("its response is not an MCP answer")
         self.closed.fire("its stream ended before the answer")
 
     def _is_verdict(self, response: Response) -> bool:
