@@ -6,9 +6,10 @@ import pytest
 from hypothesis import settings
 from twisted.logger import formatEvent, globalLogPublisher
 
+from tests.support import scripted_agent
+from tests.support.app import App
 from tests.support.daemon import Daemon
-
-pytest.register_assert_rewrite("tests.support")
+from tests.support.gateway import admin, root, upstream  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
@@ -20,6 +21,20 @@ def start_daemon(tmp_path):
     numbers = itertools.count()
     with ExitStack() as stack:
         yield lambda **options: stack.enter_context(Daemon(tmp_path / f"daemon{next(numbers)}", **options))
+
+
+@pytest.fixture(scope="session")
+def bridge(tmp_path_factory):
+    """One daemon for all the tests that leave it as it was. Its agents `first` and `second` are scripted."""
+    directory = tmp_path_factory.mktemp("bridge")
+    # Under this name the agent is known to send nothing after its result, so turns end at once.
+    agent = scripted_agent.settings(directory / "agent", "--name", "gemini")
+    (directory / "projects").mkdir()
+    settings = {"providers": {"first": agent, "second": agent}, "workspace_roots": [directory / "projects"]}
+    with Daemon(directory, **settings) as daemon:
+        for provider in settings["providers"]:
+            App(daemon).wait_until_ready(provider)
+        yield daemon
 
 
 @pytest.fixture(autouse=True)

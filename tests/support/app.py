@@ -83,7 +83,7 @@ class App:
     def socket(self, **options):
         headers = {"Authorization": f"Bearer {self.key}"}
         url = f"ws://127.0.0.1:{self.daemon.port}/acp"
-        return connect(url, additional_headers=headers, max_size=None, proxy=None, **options)
+        return connect(url, additional_headers=headers, max_size=None, proxy=None, legacy=True, **options)
 
     def request(self, method, **params):
         message = json.dumps(envelope(method, params))
@@ -146,3 +146,17 @@ class Thread:
 
     def close(self):
         return self.call("session.close")
+
+
+def may_prompt(words, permission="default"):
+    """What the May build sends as `taskPrompt`."""
+    context = f"Execution context:\n- target: agent\n- permission: {permission}"
+    return f"Attached files:\n- n.txt\n\n{context}\n\n{words}"
+
+
+def august_prompt(words, permission="default", workspace="/Users/someone/.xworkmate/threads/draft"):
+    return (
+        f"TaskThread workspace context:\n- sessionKey: draft\n- currentTaskWorkspace: {workspace}\n"
+        f"- localWorkspace: {workspace}\nExecution context:\n- target: agent\n- permission: {permission}\n"
+        f"User request:\n{words}"
+    )

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import Raw
 from twisted.python.failure import Failure
 
 from xwbridge.access.keys import Key
 from xwbridge.storage.database import StorageFailure
 from xwbridge.wire.channel import Channel
-from xwbridge.wire.jsonrpc import Call, Handlers, RpcError, ServingPeer
+from xwbridge.wire.jsonrpc import INVALID_REQUEST, Call, Handlers, RpcError, ServingPeer
 
 EXECUTION_FAILED = -32002
 FORBIDDEN = -32003
@@ -23,6 +24,10 @@ class AppPeer(ServingPeer):
     ) -> None:
         super().__init__(clock, channel, methods)
         self.key, self.base_url = key, base_url
+
+    def on_notification(self, method: str, params: Raw) -> None:
+        # There are none in this protocol, and a POST would otherwise never be answered.
+        self.refuse(None, RpcError(INVALID_REQUEST, "Invalid request: `id` is missing"))
 
     def error_for(self, failure: Failure) -> RpcError:
         if isinstance(failure.value, StorageFailure):

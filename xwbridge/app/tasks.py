@@ -19,9 +19,9 @@ from xwbridge.agents.session import Refused, Session
 from xwbridge.agents.sessions import Sessions
 from xwbridge.agents.turn import Turn
 from xwbridge.app import preamble, results, routes
-from xwbridge.app.catalogue import Catalogue
+from xwbridge.app.catalogue import Catalogue, may_use
 from xwbridge.app.following import Follower
-from xwbridge.app.peer import AppPeer, peer_of
+from xwbridge.app.peer import FORBIDDEN, AppPeer, peer_of
 from xwbridge.app.results import Fields
 from xwbridge.app.sessions import require_use
 from xwbridge.storage.database import Database
@@ -47,6 +47,8 @@ class Tasks:
         peer = peer_of(call)
         params.thread_id = params.thread_id or params.session_id
         session = await self._sessions.open(peer.key.owner, params.session_id, params.thread_id)
+        if session.state.turns and not may_use(peer.key, session.state.provider):
+            raise RpcError(FORBIDDEN, "This key may not use that session's agent")
         try:
             turn, question = await self._turn_for(peer, session, params)
         except Unroutable as error:

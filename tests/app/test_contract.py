@@ -1,0 +1,155 @@
+"""Where the app's API note and the real app disagree, both are served."""
+
+import json
+
+import pytest
+
+from tests.support.app import STREAMING, TRANSPORTS, App, august_prompt, envelope, may_prompt
+
+ROUTE_FIELDS = {
+    *("resolvedExecutionTarget", "resolvedProviderId", "resolvedGatewayProviderId", "resolvedModel"),
+    *("resolvedSkills", "status", "unavailable", "unavailableCode", "unavailableMessage"),
+    *("skillResolutionSource", "needsSkillInstall", "skillInstallRequestId"),
+}
+
+
+def app_turn(prompt):
+    """Every field that the app sends on an agent turn."""
+    return {
+        "mode": "gateway-chat",
+        "routingHint": "gateway",
+        "taskPrompt": prompt,
+        "workingDirectory": "/Users/someone/.xworkmate/threads/draft",
+        "selectedSkills": [],
+        "attachments": [],
+        "provider": "second",
+        "thinking": "high",
+        "requestedExecutionTarget": "agent",
+        "executionTarget": "agent",
+        "metadata": {"node": {}, "dispatch": {}, "bridge": {}},
+        "routing": {
+            "routingMode": "auto",
+            "preferredGatewayProviderId": "openclaw",
+            "explicitExecutionTarget": "",
+            "explicitSkills": [],
+            "allowSkillInstall": False,
+            "availableSkills": [],
+        },
+    }
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+@pytest.mark.parametrize("build", [may_prompt, august_prompt])
+def test_the_apps_turn_works_on_every_transport(bridge, transport, build):
+    exchange = App(bridge, transport).thread().request("session.start", **app_turn(build("STREAM 3 0")))
+
+    assert exchange.response["ok"] is True
+    assert {
+        "success": True,
+        "status": "completed",
+        "output": "w0 w1 w2 ",
+        "resolvedExecutionTarget": "single-agent",
+        "resolvedProviderId": "second",
+        "remoteWorkspaceRefKind": "remotePath",
+        "artifacts": [],
+    }.items() <= exchange.result.items()
+    assert not {"error", "runId", "files", "attachments", "resolvedEndpointTarget"} & exchange.result.keys()
+    assert exchange.text == ("w0 w1 w2 " if transport in STREAMING else "")
+
+
+@pytest.mark.parametrize("transport", STREAMING)
+def test_updates_carry_the_requests_ids_and_a_rising_seq(bridge, transport):
+    thread = App(bridge, transport).thread("first")
+    updates = thread.send("SAY one", threadId="t").updates + thread.send("SAY two", threadId="t").updates
+
+    assert {(update["sessionId"], update["threadId"]) for update in updates} == {(thread.id, "t")}
+    assert [update["seq"] for update in updates] == list(range(1, len(updates) + 1))
+    assert not any("message" in update for update in updates), "the May build would show it as the answer"
+
+
+@pytest.mark.parametrize("target", ["agent", "singleAgent", "single-agent"])
+def test_every_spelling_of_the_agent_target_is_taken(bridge, target):
+    routing = {"routingMode": "explicit", "explicitExecutionTarget": target, "explicitProviderId": "second"}
+    result = App(bridge).thread().say("SAY hi", routing=routing)
+    assert (result["output"], result["provider"]) == ("hi", "second")
+
+
+@pytest.mark.parametrize("methods", [["session.start"] * 2, ["session.message"] * 2])
+def test_either_method_starts_a_session_and_continues_it(bridge, methods):
+    thread = App(bridge).thread("first")
+    thread.say("SAY remember me", method=methods[0])
+    assert json.loads(thread.say("RECALL", method=methods[1])["output"]) == ["SAY remember me"]
+
+
+def test_the_preflight_always_gets_a_result_with_twelve_fields(bridge):
+    routing = {"routingMode": "auto", "preferredGatewayProviderId": "codex", "explicitProviderId": "codex"}
+    route = App(bridge).call("xworkmate.routing.resolve", routing=routing, providers=[], nodeState={})
+
+    assert route.keys() == ROUTE_FIELDS
+    assert (route["status"], route["unavailableCode"]) == ("unavailable", "PROVIDER_UNAVAILABLE")
+
+
+def test_ping_checks_the_token(bridge):
+    assert bridge.http("GET", "/api/ping").json.keys() == {"status", "image", "tag", "commit", "version"}
+    assert bridge.http("GET", "/api/ping").json["status"] == "ok"
+    assert bridge.http("GET", "/api/ping", key="wrong").status == 401
+
+
+def test_capabilities_list_the_providers_in_order(bridge):
+    capabilities = App(bridge, "json").call("acp.capabilities")
+
+    assert capabilities["availableExecutionTargets"] == ["agent"]
+    assert [(e["providerId"], e["label"], e["targets"]) for e in capabilities["providerCatalog"]] == [
+        ("first", "First", ["agent"]),
+        ("second", "Second", ["agent"]),
+    ]
+    assert (capabilities["gatewayProviders"], capabilities["multiAgent"]) == ([], True)
+
+
+def test_an_unroutable_task_is_a_result_with_a_plain_error(bridge):
+    result = App(bridge).thread("nobody").say("hello")
+
+    assert (result["success"], result["status"], result["unavailable"]) == (False, "unavailable", True)
+    assert "'nobody'" in result["error"]
+    assert "first, second" in result["unavailableMessage"]
+
+
+def test_an_empty_answer_is_a_failure(bridge):
+    result = App(bridge).thread("first").say("SAY ")
+    assert (result["success"], result["code"]) == (False, "NO_OUTPUT")
+
+
+@pytest.mark.parametrize("method", ["session.cancel", "session.close"])
+def test_unknown_sessions_are_no_error_to_stop(bridge, method):
+    assert App(bridge).thread().call(method) == {
+        "accepted": True,
+        method[8:] + ("led" if "cancel" in method else "d"): False,
+    }
+
+
+def test_a_cancel_overtakes_its_turn_on_the_same_socket(bridge):
+    ids = {"sessionId": "overtaken", "threadId": "overtaken"}
+    with App(bridge).socket() as socket:
+        socket.send(json.dumps(envelope("session.start", {**ids, "taskPrompt": "STREAM 1000 50"}, "turn")))
+        socket.send(json.dumps(envelope("session.cancel", ids, "cancel")))
+        responses = (frame for frame in map(json.loads, socket) if "id" in frame)
+        first, second = next(responses), next(responses)
+
+    assert (first["id"], first["result"]["cancelled"]) == ("cancel", True)
+    assert {"success": False, "status": "cancelled", "error": "cancelled"}.items() <= second["result"].items()
+
+
+def test_close_forgets(bridge):
+    thread = App(bridge).thread("first")
+    thread.say("SAY secret")
+
+    assert thread.close() == {"accepted": True, "closed": True}
+    assert thread.request("session.get").error["data"]["code"] == "SESSION_NOT_FOUND"
+    assert thread.say("RECALL")["output"] == "[]"
+
+
+def test_the_log_panel_gets_lines_about_the_agents(bridge):
+    logs = App(bridge).call("system.logs")
+    assert (logs["bridgeStatus"], logs["gatewayStatus"]) == ("ok", "unconfigured")
+    assert any("First" in line for line in logs["bridgeLogs"])
+    assert not any(str(bridge.port) in line for line in logs["bridgeLogs"])

@@ -1,0 +1,48 @@
+import pytest
+
+from xwbridge import config
+
+GOOD = (
+    'public_url = "https://bridge.example.com"\n[providers.gemini]\nprotocol = "acp"\ncommand = ["gemini"]\n'
+)
+ADAPTER = '[providers.a]\nprotocol = "adapter"\n'
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content):
+        (tmp_path / "x.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return config.load(tmp_path / "x.toml")
+
+    return load
+
+
+def test_a_file_saved_on_windows_reads_the_same(load):
+    assert load(GOOD.replace("\n", "\r\n").encode("utf-8-sig")) == load(GOOD)
+    assert load(GOOD).providers["gemini"].command == ("gemini",)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (GOOD.encode("utf-16"), "UTF-8"),
+        ("public_url = ", "Invalid value"),
+        ("Public_URL = 1", "Public_URL: unknown key"),
+        ('public_url = "bridge.example.com"', "public_url: expected a http or https URL"),
+        ('workspace_roots = "/srv"', "workspace_roots: Expected `array`"),
+        ('workspace_roots = ["srv"]', "workspace_roots: Expected an absolute path"),
+        ('allowed_origins = ["*"]', "allowed_origins"),
+        ("retention_days = 0", "retention_days"),
+        ("[providers]\na = 1", "providers.a: Expected `object`"),
+        ("[providers.a]", "providers.a.protocol: this key is required"),
+        ('[providers.a]\nprotocol = "ACP"', "providers.a.protocol: expected one of codex, acp"),
+        (ADAPTER, "providers.a.command: give either"),
+        (ADAPTER + 'url = "ws://host:port"', "providers.a.url"),
+        (GOOD.replace(".gemini", ".My_Agent"), "providers.My_Agent: an id holds"),
+        (GOOD + 'pass_env = ["BRIDGE_AUTH_TOKEN"]', "providers.gemini.pass_env"),
+    ],
+)
+def test_a_fault_names_the_file_and_the_key(load, content, cause):
+    with pytest.raises(config.ConfigError, match=r"x\.toml: ") as error:
+        load(content)
+    assert cause in str(error.value)

@@ -1,0 +1,71 @@
+"""What we assume of Twisted's socket transport. tests/web pins the HTTP and WebSocket assumptions."""
+
+import socket
+
+import pytest
+import pytest_twisted
+from twisted.internet import reactor
+from twisted.internet.protocol import Factory, Protocol
+from twisted.internet.task import Clock, deferLater
+
+from xwbridge.wire.internals import unsent_bytes, write_promptly
+from xwbridge.wire.stall import STALL_SECONDS, SocketChannel
+
+MUCH = 8 << 20
+
+
+@pytest.fixture
+def pair():
+    """Our transport, and the socket at its other end."""
+    ours, theirs = socket.socketpair()
+    ours.setblocking(False)
+    theirs.setblocking(False)
+    with ours, theirs:
+        transport = reactor.adoptStreamConnection(
+            ours.fileno(), socket.AF_UNIX, Factory.forProtocol(Protocol)
+        )
+        ours.close()
+        write_promptly(transport)
+        yield transport, theirs
+        transport.abortConnection()
+
+
+async def read_to_end(theirs):
+    received = b""
+    while True:
+        await deferLater(reactor, 0)
+        try:
+            if not (chunk := theirs.recv(1 << 20)):
+                return received
+            received += chunk
+        except BlockingIOError:
+            pass
+
+
+@pytest_twisted.ensureDeferred
+async def test_more_than_the_socket_takes_arrives_whole_before_the_close(pair):
+    transport, theirs = pair
+    transport.write(b"a" * MUCH)
+    await deferLater(reactor, 0.01)
+    assert 0 < unsent_bytes(transport) < MUCH
+    transport.write(b"z")
+    transport.loseConnection()
+
+    assert await read_to_end(theirs) == b"a" * MUCH + b"z"
+
+
+@pytest_twisted.ensureDeferred
+async def test_f9_a_slow_reader_is_kept_and_one_that_stops_is_dropped(pair):
+    (transport, theirs), clock = pair, Clock()
+    transport.registerProducer(channel := SocketChannel(clock, transport), True)
+    transport.write(b"a" * MUCH)
+    await deferLater(reactor, 0.01)
+    theirs.recv(1 << 20)
+    await deferLater(reactor, 0.01)
+
+    clock.advance(STALL_SECONDS)
+    await deferLater(reactor, 0.01)
+    assert (channel.congested, transport.connected) == (True, True)
+    clock.advance(STALL_SECONDS)
+    await deferLater(reactor, 0.01)
+    assert not transport.connected
