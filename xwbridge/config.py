@@ -15,6 +15,8 @@ from attrs import field, frozen
 T = TypeVar("T")
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 Count = Annotated[int, msgspec.Meta(gt=0)]
+LinkSeconds = Annotated[int, msgspec.Meta(gt=0, le=7 * 86400)]
+S3Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=255)]
 
 APP_KEY_VARIABLE = "BRIDGE_AUTH_TOKEN"
 ADMIN_KEY_VARIABLE = "XWBRIDGE_ADMIN_KEY"
@@ -44,6 +46,11 @@ def _check_url(key: str, url: str, schemes: tuple[str, ...]) -> None:
 def _check_pass_env(names: tuple[str, ...]) -> None:
     if own := {APP_KEY_VARIABLE, ADMIN_KEY_VARIABLE}.intersection(names):
         raise _Invalid("pass_env", f"{min(own)} is the daemon's own key, which no child process may have")
+
+
+def _secrets_among(variables: tuple[str, ...]) -> list[str]:
+    names = [name for name in variables if re.search("KEY|TOKEN|SECRET|PASSWORD", name.upper())]
+    return [os.environ.get(name, "").strip() for name in names]
 
 
 @frozen(kw_only=True)
@@ -78,8 +85,7 @@ class ProviderSettings:
     @property
     def secrets(self) -> list[str]:
         """The values of its variables that must stay out of logs and error texts."""
-        names = [name for name in self.pass_env if re.search("KEY|TOKEN|SECRET|PASSWORD", name.upper())]
-        return [self.token, *(os.environ.get(name, "").strip() for name in names)]
+        return [self.token, *_secrets_among(self.pass_env)]
 
 
 @frozen(kw_only=True)
@@ -92,6 +98,40 @@ class McpServerSettings:
 
     def __attrs_post_init__(self) -> None:
         _check_pass_env(self.pass_env)
+
+    @property
+    def secrets(self) -> list[str]:
+        return _secrets_among(self.pass_env)
+
+
+@frozen(kw_only=True)
+class S3Settings:
+    endpoint: str
+    bucket: S3Name
+    region: S3Name = "us-east-1"
+    prefix: Annotated[str, msgspec.Meta(pattern=r"^/?([\w-][\w.-]*(/|$))*$")] = ""
+    access_key_id_env: str
+    secret_access_key_env: str
+
+    def __attrs_post_init__(self) -> None:
+        _check_url("endpoint", self.endpoint, ("http", "https"))
+        for key in ("access_key_id_env", "secret_access_key_env"):
+            if not re.fullmatch(r"[!-~]+", os.environ.get(getattr(self, key), "").strip()):
+                raise _Invalid(key, "this must be the name of a variable that is set to the credential")
+
+    @property
+    def credentials(self) -> tuple[str, str]:
+        return os.environ[self.access_key_id_env].strip(), os.environ[self.secret_access_key_env].strip()
+
+
+@frozen(kw_only=True)
+class StorageSettings:
+    max_object_bytes: Annotated[int, msgspec.Meta(gt=0, le=1 << 30)] = 256 << 20
+    upload_seconds: LinkSeconds = 900
+    ref_seconds: LinkSeconds = 900
+    share_seconds: LinkSeconds = 900
+    #: None keeps stored objects and contexts in the data directory.
+    s3: S3Settings | None = None
 
 
 @frozen(kw_only=True)
@@ -108,6 +148,7 @@ class Settings:
     #: None runs the known agents that are installed.
     providers: Mapping[str, ProviderSettings] | None = None
     mcp_servers: Mapping[str, McpServerSettings] = field(factory=dict)
+    storage: StorageSettings = StorageSettings()
 
     def __attrs_post_init__(self) -> None:
         if self.public_url:
@@ -122,6 +163,7 @@ class Settings:
 
 #: Keys that hold one table for each name.
 _NAMED_TABLES = {"providers": ProviderSettings, "mcp_servers": McpServerSettings}
+_TABLES = {"storage": StorageSettings, "s3": S3Settings}
 
 
 def load(path: Path) -> Settings:
@@ -144,11 +186,13 @@ def _read_table(kind: type[T], table: dict[str, Any], prefix: str) -> T:
             if attribute.default is attrs.NOTHING and attribute.name not in table:
                 raise _Invalid(attribute.name, "this key is required")
         return kind(**{key: _read_value(key, value, shapes[key]) for key, value in table.items()})
-    except _Invalid as error:
+    except ValueError as error:
         raise ValueError(f"{prefix}{error}") from None
 
 
 def _read_value(key: str, value: object, shape: Any) -> Any:
+    if kind := _TABLES.get(key):
+        return _read_table(kind, _convert(key, value, dict), f"{key}.")
     if kind := _NAMED_TABLES.get(key):
         tables = _convert(key, value, dict[str, Any]).items()
         return {

@@ -35,6 +35,9 @@ from xwbridge.daemon import Daemon, Listener
 from xwbridge.logs import Console, RecentLog, Scrubber
 from xwbridge.nodes.directory import DIRECTORY
 from xwbridge.nodes.http import http_kind
+from xwbridge.nodes.mcp.http import mcp_kind
+from xwbridge.nodes.mcp.stdio import StdioServer
+from xwbridge.nodes.oauth.grants import CALLBACK_PATH, Grants
 from xwbridge.providers import known
 from xwbridge.providers.acp import AcpProvider
 from xwbridge.providers.adapter import AdapterProvider
@@ -50,6 +53,7 @@ from xwbridge.system.status import StatusCommands
 from xwbridge.tree.answers import Answers
 from xwbridge.tree.feedback import Feedback
 from xwbridge.tree.help import Guide
+from xwbridge.tree.mcp.projection import Projection
 from xwbridge.tree.node import AnyKind
 from xwbridge.tree.notes import Notes
 from xwbridge.tree.paging import Pager
@@ -60,6 +64,8 @@ from xwbridge.tree.tree import Tree
 from xwbridge.tree.upstreams import Upstreams
 from xwbridge.web.artifacts import ArtifactResource
 from xwbridge.web.health import health_routes, probe_database
+from xwbridge.web.mcp import McpResource
+from xwbridge.web.oauth import OAuthCallback
 from xwbridge.web.origins import Origins
 from xwbridge.web.rpc import PostResource, SocketResource
 from xwbridge.web.site import Resource, Site
@@ -97,6 +103,7 @@ def _build(options: Any) -> IService:
     keyring = Keyring(reactor, database, data_dir)
     wanted = known.installed() if settings.providers is None else settings.providers
     secrets = [*keyring.root_secrets, *(secret for each in wanted.values() for secret in each.secrets)]
+    secrets += (secret for each in settings.mcp_servers.values() for secret in each.secrets)
     scrubber = Scrubber(secrets, [each.url for each in wanted.values() if each.url])
     files = Workers(reactor, "files", FILE_THREADS)
     blobs = LocalBlobs(files, data_dir / "blobs")
@@ -106,7 +113,7 @@ def _build(options: Any) -> IService:
         Console(sys.stdout, scrubber) if _logs_to_console(options.parent) else None, database.close
     )
     routes: dict[str, Resource] = {}
-    tree = _tool_tree(reactor, database, data_dir, keyring, daemon, routes)
+    tree = _tool_tree(reactor, settings, database, data_dir, keyring, daemon, routes)
 
     home = settings.workspace_dir or data_dir.with_name(f"{data_dir.name}-workspaces")
     workspaces = Workspaces(reactor, files, home, settings.workspace_roots, data_dir)
@@ -176,6 +183,7 @@ def _app_routes(
 
 def _tool_tree(
     reactor: Any,
+    settings: config.Settings,
     database: Database,
     data_dir: Path,
     keyring: Keyring,
@@ -186,9 +194,11 @@ def _tool_tree(
     vault = Vault(reactor, data_dir)
     secrets, pager = Secrets(reactor, database, vault), Pager(vault)
     upstreams = Upstreams(reactor, secrets)
+    grants = Grants(reactor, secrets, vault)
     kinds: list[AnyKind] = [
         DIRECTORY,
         http_kind(upstreams),
+        mcp_kind(reactor, upstreams, grants),
     ]
     registry = Registry(reactor, database, kinds)
     tree, registrar, answers = Tree(registry), Registrar(reactor, registry), Answers(registry)
@@ -200,7 +210,11 @@ def _tool_tree(
     registry.declare_builtin("registry", RegistryCommands(registry, registrar, pager))
     registry.declare_builtin("status", StatusCommands(registry))
     registry.declare_builtin("annotation", AnnotationCommands(reactor, registry, notes))
+    for path, server in settings.mcp_servers.items():
+        registry.declare(path, "mcp", server.description or path, StdioServer(reactor, path, server))
 
+    routes["/~mcp"] = McpResource(reactor, Projection(reactor, tree, registry, guide, search, answers))
+    routes[CALLBACK_PATH] = OAuthCallback(grants)
     probes = {"database": partial(probe_database, database)}
     routes |= health_routes(reactor, vault.instance_id, probes, is_draining=lambda: not daemon.running)
     daemon.addService(registry)

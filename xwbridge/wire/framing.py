@@ -27,12 +27,15 @@ class LineFramer:
 
 
 class EventFramer:
-    """The `data` of each server-sent event. Comments, other fields and empty events are dropped."""
+    """The `data` of each server-sent event. Comments and empty events are dropped."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._lines = LineFramer(limit)
         self._data = bytearray()
+        #: The latest `id` and `retry` fields, by name, with which a broken stream can be resumed.
+        self.fields: dict[bytes, bytes] = {}
+        self._unfinished_fields: dict[bytes, bytes] = {}
 
     def feed(self, data: bytes) -> list[bytes]:
         events = []
@@ -41,7 +44,11 @@ class EventFramer:
                 self._data += line[5:].removeprefix(b" ") + b"\n"
                 if len(self._data) > self._limit:
                     raise TooLong(self._limit)
+            elif line.startswith((b"id:", b"retry:")):
+                name, _, value = line.partition(b":")
+                self._unfinished_fields[name] = value.strip()
             elif not line:
+                self.fields |= self._unfinished_fields
                 if self._data.strip():
                     events.append(bytes(self._data[:-1]))
                 self._data.clear()
