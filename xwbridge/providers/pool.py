@@ -5,18 +5,20 @@ resumed elsewhere by their next turn. For a listener, read "connection" for "pro
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from attrs import frozen
 from twisted.application.service import Service
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, TimeoutError, succeed
 from twisted.internet.interfaces import IDelayedCall
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
+from xwbridge.agents.provider import Task
 from xwbridge.config import ProviderSettings
 from xwbridge.wire.channel import Channel, Disconnected
-from xwbridge.wire.jsonrpc import NoAnswer, Peer
+from xwbridge.wire.jsonrpc import NoAnswer, Peer, RpcError
 from xwbridge.wire.link import STARTING, Link
 from xwbridge.wire.waiting import Latch
 
@@ -25,6 +27,7 @@ T = TypeVar("T")
 #: Agents keep every conversation in memory, so a process is retired after this many.
 MAX_CONVERSATIONS = 200
 ANSWER_SECONDS = 60
+HANDOVER_SECONDS = 10
 
 log = Logger()
 
@@ -59,13 +62,17 @@ class Client:
         self.peer.call(method, params, shape, ANSWER_SECONDS).addBoth(settle)
         return outcome.wait()
 
-    def tell(self, method: str, params: object) -> None:
-        """A call whose failure changes nothing for us."""
-        self.request(method, params, object).addErrback(lambda _: None)
+    def attempt(self, method: str, params: object) -> Deferred[object]:
+        """A request whose failure changes nothing for us."""
+        return self.request(method, params, object).addErrback(_ignore_refusal)
 
-    def release(self, handle: str) -> None:
-        """Free what the agent holds for a conversation that is over."""
+    def release(self, handle: str) -> Deferred[object]:
+        """Have the agent let go of a conversation, which is over or goes on elsewhere."""
         raise NotImplementedError
+
+
+def _ignore_refusal(failure: Failure) -> None:
+    failure.trap(RpcError, Disconnected, NoAnswer)
 
 
 C = TypeVar("C", bound=Client)
@@ -81,6 +88,11 @@ class _Process(Generic[C]):
         self.seen: set[str] = set()
         self.retired = False
         self.idle_timer: IDelayedCall | None = None
+
+    def take_in(self, conversation: str) -> None:
+        self.conversations.add(conversation)
+        self.seen.add(conversation)
+        self.retired |= len(self.seen) >= MAX_CONVERSATIONS
 
     def cancel_idle_timer(self) -> None:
         if self.idle_timer and self.idle_timer.active():
@@ -124,26 +136,30 @@ class Pool(Service, Generic[C]):
             return ""
         return next((p for p in problems if p != STARTING), "" if self._has_started else STARTING)
 
-    async def run(self, conversation: str, turn: Callable[[C], Awaitable[T]]) -> T:
+    async def run(self, task: Task, turn: Callable[[C], Awaitable[T]]) -> T:
         """Give `turn` the process that holds the conversation, or one with room for it."""
-        while (process := self._choose(conversation)) is None:
+        while (process := self._choose(task.conversation)) is None:
             await self._changed.wait()
         process.turns += 1
         process.cancel_idle_timer()
         try:
+            if (former := self._home_of(task.conversation)) and former is not process:
+                await self._move_out(task, former)
             client = await process.link.ready()
-            self._move_in(conversation, process)
+            process.take_in(task.conversation)
             return await turn(client)
         finally:
             process.turns -= 1
             self._review(process)
 
-    def release(self, conversation: str, handle: str) -> None:
+    def release(self, conversation: str, handle: str) -> Deferred[object]:
+        released: Deferred[object] = succeed(None)
         if process := self._home_of(conversation):
             process.conversations.remove(conversation)
-            if handle and process.link.current:
-                process.link.current.release(handle)
+            if handle and process.link.running and process.link.current:
+                released = process.link.current.release(handle)
             self._review(process)
+        return released
 
     def _in_service(self) -> list[_Process[C]]:
         return [process for process in self._processes if not process.retired]
@@ -162,16 +178,12 @@ class Pool(Service, Generic[C]):
         calm = next((process for process in others if process.turns < self.sharing.preferred), None)
         return calm or self._start() or min(others, key=lambda process: process.turns, default=None)
 
-    def _move_in(self, conversation: str, process: _Process[C]) -> None:
-        former = self._home_of(conversation)
-        if former is process:
-            return
-        process.conversations.add(conversation)
-        process.seen.add(conversation)
-        process.retired |= len(process.seen) >= MAX_CONVERSATIONS
-        if former:
-            former.conversations.remove(conversation)
-            self._review(former)
+    async def _move_out(self, task: Task, former: _Process[C]) -> None:
+        """Codex refuses to resume a conversation for as long as another process holds it."""
+        with suppress(TimeoutError):
+            await self.release(task.conversation, task.handle).addTimeout(HANDOVER_SECONDS, self._clock)
+        while not former.link.running and former in self._processes:
+            await self._changed.wait()
 
     def _start(self) -> _Process[C] | None:
         if len(self._processes) >= self._settings.max_processes:

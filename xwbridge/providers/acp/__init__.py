@@ -30,7 +30,7 @@ class AcpProvider(Provider):
         return self._pool.problem
 
     async def run(self, task: Task, progress: Progress) -> Outcome:
-        return await self._pool.run(task.conversation, lambda client: client.run(task, progress))
+        return await self._pool.run(task, lambda client: client.run(task, progress))
 
     def release(self, conversation: str, handle: str) -> None:
         self._pool.release(conversation, handle)

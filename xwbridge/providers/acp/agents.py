@@ -69,7 +69,7 @@ KNOWN_AGENTS = (
                 "GOOGLE_GEMINI_BASE_URL",
             ),
             *("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"),
-            "GOOGLE_GENAI_USE_VERTEXAI",
+            *("GOOGLE_GENAI_USE_VERTEXAI", "GEMINI_CLI_TRUST_WORKSPACE"),
         ),
         how_to_install="install it with `npm install -g @google/gemini-cli`",
         how_to_log_in="run `gemini` and sign in, or set GEMINI_API_KEY",

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from twisted.internet.defer import Deferred, succeed
+
 from xwbridge import __version__
 from xwbridge.agents.provider import ConversationLost, Outcome, Progress, Task, TaskFailed
 from xwbridge.providers.acp import agents
@@ -23,7 +25,10 @@ from xwbridge.providers.pool import Client
 from xwbridge.wire.channel import Channel, Disconnected
 from xwbridge.wire.jsonrpc import Call, Handler, Peer, RpcError
 
-_BAD_CREDENTIALS = re.compile(r"\b401\b|unauthori[sz]ed|api[ _-]?key|authenticat", re.IGNORECASE)
+_BAD_CREDENTIALS = re.compile(
+    r"\b401\b|unauthori[sz]ed|authenticat|(invalid|incorrect) api.key|api.key (is missing|not valid)",
+    re.IGNORECASE,
+)
 
 
 class AcpClient(Client):
@@ -50,7 +55,7 @@ class AcpClient(Client):
         self._can = greeting.agent_capabilities
         if self.agent.needs_login:
             try:
-                self.release((await self._new_session(home)).id)
+                await self.release((await self._new_session(home)).id)
             except RpcError as error:
                 raise Disconnected(self.agent.logged_out(_reason(error))) from None
 
@@ -66,9 +71,10 @@ class AcpClient(Client):
             raise self._failure(str(error), False) from None
         return Outcome(model=session.model)
 
-    def release(self, handle: str) -> None:
+    def release(self, handle: str) -> Deferred[object]:
         if self._sessions.pop(handle, None) and self._can.session_capabilities.close is not None:
-            self.tell("session/close", {"sessionId": handle})
+            return self.attempt("session/close", {"sessionId": handle})
+        return succeed(None)
 
     async def _open(self, task: Task, progress: Progress) -> Session:
         if task.handle:

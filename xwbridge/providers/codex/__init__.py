@@ -37,7 +37,7 @@ class CodexProvider(Provider):
     async def run(self, task: Task, progress: Progress) -> Outcome:
         turn = Turn(progress, task.handle)
         try:
-            return await self._pool.run(task.conversation, lambda client: client.run(task, turn))
+            return await self._pool.run(task, lambda client: client.run(task, turn))
         except Disconnected:
             if not (self.outlives_daemon and turn.sent):
                 raise
@@ -62,7 +62,7 @@ class CodexProvider(Provider):
         while attempts_left:
             attempts_left -= 1
             try:
-                return await self._pool.run(task.conversation, follow)
+                return await self._pool.run(task, follow)
             except Disconnected:
                 await deferLater(self._reactor, 1)
         raise TaskLost("Codex's listener stayed out of reach, so the outcome of the turn is unknown.")

@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Callable, Collection, Coroutine
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -104,10 +103,10 @@ class CodexClient(Client):
         await self._follow(turn, self._find_turn(task, turn))
         return Outcome(model=task.model)
 
-    def release(self, handle: str) -> None:
+    def release(self, handle: str) -> Deferred[object]:
         # Nothing else unloads a thread. Its record stays on disk.
         self._default_models.pop(handle, None)
-        self.tell("thread/archive", {"threadId": handle})
+        return self.attempt("thread/archive", {"threadId": handle})
 
     async def _start_thread(self, task: Task, turn: Turn) -> None:
         opened = await self.request(
@@ -118,6 +117,8 @@ class CodexClient(Client):
         await turn.progress.remember(opened.thread.id)
 
     async def _resume_thread(self, task: Task) -> None:
+        # A process that hands a thread over archives it. For any other thread, this is refused.
+        await self.attempt("thread/unarchive", {"threadId": task.handle})
         try:
             opened = await self._subscribe(task, task.handle)
         except RpcError:
@@ -125,6 +126,7 @@ class CodexClient(Client):
         if opened.thread.status.type == "active" and opened.latest_turn:
             # We gave up on that turn while its listener was out of reach. A new one would join it.
             await self._interrupt(task.handle, opened.latest_turn.id)
+            await self._end_commands(task.handle)
         # The thread has kept whichever model a task last named.
         settings = await self.request("config/read", {"cwd": str(task.directory)}, messages.Configuration)
         usual = next((model.model for model in self._models if model.is_default), opened.model)
@@ -179,8 +181,7 @@ class CodexClient(Client):
             await begun.wait()
             await self._interrupt(turn.thread_id, turn.id)
             await turn.ended.wait()
-            # An interrupt leaves the turn's commands running.
-            await self.request("thread/backgroundTerminals/clean", {"threadId": turn.thread_id}, object)
+            await self._end_commands(turn.thread_id)
 
         try:
             await Deferred.fromCoroutine(stop()).addTimeout(_STOP_SECONDS, self._clock)
@@ -188,8 +189,12 @@ class CodexClient(Client):
             self.unfit.fire("it did not stop cleanly when a turn was cancelled")
 
     async def _interrupt(self, thread_id: str, turn_id: str) -> None:
-        with suppress(RpcError):  # The turn has just ended by itself.
-            await self.request("turn/interrupt", {"threadId": thread_id, "turnId": turn_id}, object)
+        # Refused if the turn has just ended by itself.
+        await self.attempt("turn/interrupt", {"threadId": thread_id, "turnId": turn_id})
+
+    async def _end_commands(self, thread_id: str) -> None:
+        """An interrupt leaves them running."""
+        await self.request("thread/backgroundTerminals/clean", {"threadId": thread_id}, object)
 
     def _efforts(self, name: str) -> Collection[str]:
         listed = (model.supported_reasoning_efforts for model in self._models if model.model == name)
