@@ -85,7 +85,7 @@ class App:
         url = f"ws://127.0.0.1:{self.daemon.port}/acp"
         return connect(url, additional_headers=headers, max_size=None, proxy=None, legacy=True, **options)
 
-    def request(self, method, **params):
+    def request(self, method, /, **params):
         message = json.dumps(envelope(method, params))
         if self.transport == "websocket":
             socket = self.socket(close_timeout=0.2)
@@ -102,7 +102,7 @@ class App:
             return Exchange(frames, response.close)
         return Exchange(iter([json.load(response)]), response.close)
 
-    def call(self, method, **params):
+    def call(self, method, /, **params):
         return self.request(method, **params).result
 
     def catalogue(self):
