@@ -25,6 +25,7 @@ from xwbridge.agents.sessions import Sessions
 from xwbridge.agents.workspaces import Workspaces
 from xwbridge.app.catalogue import Catalogue
 from xwbridge.app.following import Follower
+from xwbridge.app.gateway import GatewayMethods
 from xwbridge.app.openclaw_path import OpenClawPeer, openclaw_methods
 from xwbridge.app.peer import AppPeer
 from xwbridge.app.results import ARTIFACTS_PATH, Results
@@ -42,6 +43,7 @@ from xwbridge.providers import known
 from xwbridge.providers.acp import AcpProvider
 from xwbridge.providers.adapter import AdapterProvider
 from xwbridge.providers.codex import CodexProvider
+from xwbridge.providers.openclaw import OpenClawProvider
 from xwbridge.storage.blobs_local import LocalBlobs
 from xwbridge.storage.database import Database
 from xwbridge.storage.workers import Workers
@@ -146,6 +148,8 @@ def _provider(
             return CodexProvider(reactor, name, settings, home)
         case "acp":
             return AcpProvider(reactor, name, settings, home)
+        case "openclaw":
+            return OpenClawProvider(reactor, name, settings, data_dir)
         case _:
             return AdapterProvider(reactor, name, settings, files)
 
@@ -162,7 +166,9 @@ def _app_routes(
     catalogue, results = Catalogue(list(providers.values()), scrubber, recent), Results(providers, scrubber)
     follower = Follower(database, results)
     tasks = Tasks(sessions, database, catalogue, follower)
+    gateway = next((each for each in providers.values() if isinstance(each, OpenClawProvider)), None)
     methods = {
+        **GatewayMethods(reactor, gateway, scrubber).handlers,
         **catalogue.handlers,
         **Resolver(catalogue).handlers,
         **tasks.handlers,

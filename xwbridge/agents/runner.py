@@ -26,11 +26,16 @@ class Runner:
     async def run_alone(self, turn: Turn, workspace_name: str, save: Save) -> str:
         """One agent's answer, in the conversation that it has with this session."""
         provider = self.provider(turn.request.provider)
-        root = await provider.workspace_root(turn.request.agent_id)
-        workspace = await self.open_workspace(turn, workspace_name, root)
         conversation = turn.state.conversations.get(provider.id)
-        if turn.rejoining and conversation is None:
+        if not turn.rejoining:
+            root = await provider.workspace_root(turn.request.agent_id)
+        elif conversation:
+            # The provider may not be back yet, and the task is where it was anyway.
+            directory = Path(conversation.directory)
+            root = directory.parent if directory.name == workspace_name else None
+        else:
             raise TaskLost
+        workspace = await self.open_workspace(turn, workspace_name, root)
         if conversation and (turn.rejoining or conversation.directory == str(workspace.directory)):
             try:
                 return await self._converse(turn, provider, conversation, workspace, save)

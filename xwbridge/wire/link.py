@@ -9,6 +9,7 @@ from twisted.application.service import Service
 from twisted.internet.defer import CancelledError, Deferred, TimeoutError, succeed
 from twisted.internet.interfaces import IStreamClientEndpoint
 from twisted.internet.protocol import Factory, Protocol, connectionDone
+from twisted.internet.task import deferLater
 from twisted.logger import Logger
 from zope.interface import implementer
 
@@ -71,6 +72,9 @@ class Link(Service, Generic[T]):
 
     async def ready(self) -> T:
         """The client, after one more attempt if need be. Raises `Disconnected` with the reason."""
+        if self.current is not None and self._channel and self._channel.closed.fired:
+            # The client's callers hear of a loss before the link does.
+            await deferLater(self._clock, 0)
         if self.current is None and self.running:
             rested = self._clock.seconds() - self._attempted_at >= EAGER_RETRY_SECONDS
             if self._attempt is None and (rested or not self._failures):
