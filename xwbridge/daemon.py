@@ -1,5 +1,6 @@
 """The process as systemd and twistd see it: start in order, listen, say so, and stop in order."""
 
+import ctypes
 import os
 import socket
 import sys
@@ -16,6 +17,7 @@ from twisted.python.failure import Failure
 from xwbridge.config import ConfigError
 
 BACKLOG = 4096
+_PR_SET_DUMPABLE = 4
 
 log = Logger()
 
@@ -33,6 +35,8 @@ class Daemon(MultiService):
         super().setServiceParent(parent)
 
     def startService(self) -> None:
+        # Agents run as our user, and could otherwise read the keys in /proc/PID/environ or our memory.
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
         super().startService()
         _notify_systemd(b"READY=1")
 
