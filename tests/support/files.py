@@ -1,0 +1,91 @@
+"""Fixtures that run one test on each place where files can be kept."""
+
+import itertools
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.daemon import Daemon
+from tests.support.htbp import Client
+from tests.support.s3 import BUCKET, CREDENTIALS, KEY_ID, SECRET, SeaweedFS
+
+LOCAL = pytest.param("local", id="local")
+S3 = pytest.param("s3", marks=pytest.mark.programs, id="s3")
+#: A bucket that the node itself mounts.
+OWN_BUCKET = pytest.param("bucket", marks=pytest.mark.programs, id="bucket")
+
+_numbers = itertools.count()
+
+
+def unique(name):
+    return f"{name}{next(_numbers)}"
+
+
+class Place:
+    """A daemon that is still to be started, and what a node's config must say to use its storage."""
+
+    def __init__(self, request, name, **storage):
+        self.name, self.prefix = name, unique("platform")
+        self.s3 = None if name == "local" else request.getfixturevalue("seaweedfs")
+        if name == "s3":
+            variables = {"access_key_id_env": "S3_ID", "secret_access_key_env": "S3_SECRET"}
+            storage["s3"] = {
+                "endpoint": self.s3.endpoint,
+                "bucket": BUCKET,
+                "prefix": self.prefix,
+                **variables,
+            }
+        env = {"S3_ID": KEY_ID, "S3_SECRET": SECRET}
+        self.daemon = Daemon(
+            request.getfixturevalue("tmp_path_factory").mktemp("daemon"), env, storage=storage
+        )
+        self.admin = Client(self.daemon)
+
+    def config(self, prefix):
+        if self.name != "bucket":
+            return {"provider": "storage"}
+        self.admin.set_secret("bucket", CREDENTIALS)
+        where = {"endpoint": self.s3.endpoint, "bucket": BUCKET, "prefix": prefix}
+        return {"provider": "s3", "authRef": "bucket", "providerConfig": where}
+
+    def mount(self, kind, **config):
+        """The path of a new node."""
+        path = unique(kind)
+        self.admin.mount(path, kind, **self.config(path), **config)
+        return path
+
+    def blob_count(self):
+        """Of the platform's storage, unfinished ones included."""
+        on_disk = sum(path.is_file() for path in (self.daemon.data_dir / "blobs").rglob("*"))
+        return on_disk + (self.s3.count(f"{self.prefix}/") if self.s3 else 0)
+
+    def fetch(self, url, **options):
+        return self.daemon.http("GET", url, key=None, **options)
+
+
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory):
+    with SeaweedFS(tmp_path_factory.mktemp("seaweedfs")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def running():
+    """Gives the started `Place` that a request's parameter names. A module's tests share it."""
+    places = {}
+    with ExitStack() as stack:
+
+        def find(request, **storage):
+            if request.param not in places:
+                places[request.param] = Place(request, request.param, **storage)
+                stack.enter_context(places[request.param].daemon)
+            return places[request.param]
+
+        yield find
+
+
+def in_every_place(metafunc, *names):
+    """Parametrise the `place` fixture, unless the test has chosen for itself."""
+    chosen = any(mark.args[0] == "place" for mark in metafunc.definition.iter_markers("parametrize"))
+    if "place" in metafunc.fixturenames and not chosen:
+        metafunc.parametrize("place", names, indirect=True)
