@@ -1,0 +1,1 @@
+"""The `skillhub` node: folders that each hold a SKILL.md."""
