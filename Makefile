@@ -1,22 +1,22 @@
-PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable
 PYTEST := tests/offline.sh $(BIN)/pytest -n 3 --dist loadfile
+# Hermes does not run on the newest Python, so the programs under test may need another than .venv has.
+PROGRAMS_PYTHON := PYTHON=$$(tests/find-python.sh 13) || exit; export PYTHON
 
-.PHONY: run demo test test-all lint bench lock
+.PHONY: run demo test test-all lint bench lock hermes
 
-run: .venv/ready
-	@$(BIN)/twistd -n --pidfile= xwbridge $(ARGS)
+run: .venv/runnable
+	@exec $(BIN)/twistd -n --pidfile= xwbridge $(ARGS)
 
-demo: .venv/ready
-	tests/programs/hermes.sh
-	tests/offline.sh $(BIN)/python -m tests.demo
+demo: hermes .venv/ready
+	@tests/offline.sh $(BIN)/python -m tests.demo
 
-test: .venv/ready
-	tests/programs/hermes.sh
+test: hermes .venv/ready
 	$(PYTEST) -m "not programs" $(ARGS)
 
 test-all: .venv/ready
-	set -e; for install in tests/programs/*.sh; do $$install; done
+	@$(PROGRAMS_PYTHON); for install in tests/programs/*.sh; do $$install || exit; done
 	$(PYTEST) $(ARGS)
 
 lint: .venv/ready
@@ -28,14 +28,26 @@ lint: .venv/ready
 bench: .venv/ready
 	$(BIN)/python -m bench $(ARGS)
 
+# `pip list` gives names and versions only, where `pip freeze` may also say where a package came from.
 lock:
-	rm -rf .cache/lock
-	$(PYTHON) -m venv .cache/lock
-	.cache/lock/bin/pip install --quiet --editable ".[dev]"
-	.cache/lock/bin/pip freeze --exclude-editable > requirements.lock
+	python=$$(tests/find-python.sh) && "$$python" -m venv --clear .cache/lock
+	.cache/lock/bin/pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	.cache/lock/bin/pip list --disable-pip-version-check --format freeze \
+		--exclude xwbridge --exclude pip --exclude setuptools > .cache/lock/pins
+	mv .cache/lock/pins requirements.lock
 
-.venv/ready: setup.cfg requirements.lock
-	@echo "Setting up .venv"
-	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable ".[dev]"
+hermes:
+	@$(PROGRAMS_PYTHON); tests/programs/hermes.sh
+
+$(BIN)/pip:
+	@python=$$(tests/find-python.sh) && "$$python" -m venv .venv
+
+.venv/runnable: setup.cfg requirements.lock | $(BIN)/pip
+	@echo "Installing xwbridge into .venv"
+	@$(INSTALL) .
 	@touch $@
+
+.venv/ready: setup.cfg requirements.lock | $(BIN)/pip
+	@echo "Installing xwbridge and its test tools into .venv"
+	@$(INSTALL) ".[dev]"
+	@touch $@ .venv/runnable
