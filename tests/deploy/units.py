@@ -85,7 +85,7 @@ class Unit(Daemon):
 
 
 def unprivileged(directory):
-    """A wrapper for a command that works in `directory`: another user if possible, and never root's rights."""
+    """A wrapper for a command that works in `directory`: another user if possible, never root's rights."""
     if os.geteuid() != 0:
         return []
     try:
