@@ -8,8 +8,13 @@ import contextlib
 import http.client
 import json
 import os
+import select
 import signal
+import socket
 import subprocess
+import threading
+
+from websockets.sync.client import connect
 
 from tests.support import PROGRAMS, eventually, free_port
 
@@ -72,6 +77,19 @@ class Gateway:
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
+    def call(self, method, **params):
+        """The payload of one request, made as the gateway's operator."""
+        client = {"id": "gateway-client", "mode": "backend", "version": "1", "platform": "linux"}
+        hello = {"minProtocol": 3, "maxProtocol": 4, "client": client, "auth": {"token": TOKEN}}
+        with connect(f"ws://127.0.0.1:{self.port}", proxy=None, max_size=None) as link:
+            link.recv(60)
+            for name, given in ("connect", {**hello, "scopes": ["operator.admin"]}), (method, params):
+                link.send(json.dumps({"type": "req", "id": name, "method": name, "params": given}))
+                while (frame := json.loads(link.recv(90))).get("id") != name:
+                    pass
+                assert frame["ok"], frame
+        return frame["payload"]
+
     def __enter__(self):
         return self.start()
 
@@ -88,13 +106,14 @@ class Gateway:
 
     def _configuration(self):
         model = {"input": ["text", "image"], "contextWindow": 200_000, "maxTokens": 8192}
+        reasoning = {"reasoning": True, "compat": {"supportsReasoningEffort": True}}
         mock = {
             "baseUrl": f"{self.model_url}/v1",
             "apiKey": "unused",
             "api": "openai-completions",
             "models": [
                 {"id": "scripted", "name": "scripted", **model},
-                {"id": "scripted-alt", "name": "scripted-alt", "reasoning": True, **model},
+                {"id": "scripted-alt", "name": "scripted-alt", **model, **reasoning},
             ],
         }
         configuration = {
@@ -129,8 +148,53 @@ class Gateway:
         # An unknown key stops the gateway, and the releases name their off switches differently.
         if self.release == OLDER:
             configuration["models"]["pricing"] = {"enabled": False}
+            # Here a session cannot be made to ask, only an agent.
+            configuration["agents"]["list"][1]["tools"] = {
+                "exec": {"security": "allowlist", "ask": "on-miss"}
+            }
         else:
             configuration["models"]["catalogRefresh"] = {"enabled": False}
             configuration["telemetry"] = {"enabled": False}
             configuration["skills"] = {"workshop": {"autonomous": {"mode": "off"}}}
         return configuration
+
+
+class Cable:
+    """A TCP relay to a port, whose connections a test can cut."""
+
+    def __init__(self, port):
+        self._target = "127.0.0.1", port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._sockets = []
+        self.port = self._listener.getsockname()[1]
+        self.plugged = True
+
+    def __enter__(self):
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *error):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.cut()
+
+    def cut(self, *, for_now=False):
+        """With `for_now`, new connections fail until `plugged` is set."""
+        self.plugged = not for_now
+        while self._sockets:
+            with contextlib.suppress(OSError):
+                self._sockets.pop().shutdown(socket.SHUT_RDWR)
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(target=self._relay, args=self._listener.accept()[:1], daemon=True).start()
+
+    def _relay(self, near):
+        with near, contextlib.suppress(OSError), socket.create_connection(self._target) as far:
+            self._sockets.append(near)
+            while self.plugged:
+                source = select.select([near, far], [], [])[0][0]
+                if not (data := source.recv(1 << 16)):
+                    return
+                (far if source is near else near).sendall(data)

@@ -114,15 +114,21 @@ class Run:
     async def _recover(self, *, awaits_command: bool = False) -> Outcome:
         while True:
             connection = await self._connected()
-            with suppress(Disconnected, NoAnswer):
+            try:
                 await self.questions.catch_up(connection)
                 recovery = Recovery(connection, self.handle, self._adopt)
-                outcome = await recovery.outcome(self._run_id, awaits_command=awaits_command)
-                if self._ended.fired and self._ended.value.state == "final" and self._ended.value.message:
-                    # The history also holds text that the gateway withdrew.
-                    return Outcome(self._ended.value.message.text, outcome.model)
-                self._show(outcome.text or "")
-                return outcome
+                return self._completed(await recovery.outcome(self._run_id, awaits_command=awaits_command))
+            except (Disconnected, NoAnswer, Refused) as error:
+                if isinstance(error, Refused) and error.kind != "UNAVAILABLE":
+                    raise
+            await deferLater(self._clock, _RETRY_SECONDS)
+
+    def _completed(self, recorded: Outcome) -> Outcome:
+        # The final event is the better source: the history also holds text that the gateway withdrew.
+        if self._ended.fired and self._ended.value.state == "final" and self._ended.value.message:
+            return Outcome(self._ended.value.message.text, recorded.model)
+        self._show(recorded.text or "")
+        return recorded
 
     def _adopt(self, running: InFlight) -> None:
         if running.run_id != self._run_id:
