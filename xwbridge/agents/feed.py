@@ -5,6 +5,7 @@ crash, and why a watcher can go from live updates to stored ones and back withou
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -77,21 +78,15 @@ class Feed:
         self._unwritten.append(update)
         return update
 
-    def flush(self) -> None:
-        if self._held or self._unwritten:
-            self.commit().addErrback(self.on_failure)
+    def flush(self, *with_them: Write) -> None:
+        """`commit`, with nobody waiting."""
+        if self._held or self._unwritten or with_them:
+            self._write(list(with_them), None)
 
     def commit(self, *with_them: Write) -> Deferred[None]:
         """Store what has been added, in one transaction with these rows, and then show it."""
-        self._release()
-        batch, self._unwritten = self._unwritten, []
-        writes = [(updates, (self._key, seq, body)) for seq, body in batch]
-        stored = self._journal.write([*with_them, *writes])
-        if not batch:
-            return stored
-        # The caller gets a Deferred of its own: cancelling it must not keep updates from watchers.
         shown: Deferred[None] = Deferred()
-        stored.addCallback(self._show, batch).chainDeferred(shown)
+        self._write(list(with_them), shown)
         return shown
 
     def stored_after(self, seq: int) -> Deferred[list[Update]]:
@@ -102,7 +97,21 @@ class Feed:
             text, self._held = "".join(self._held), []
             self.add(self._held_origin, self._held_kind(text))
 
-    def _show(self, _: None, batch: list[Update]) -> None:
-        self.stored_seq = batch[-1][0]
-        for watcher in tuple(self.watchers):
-            watcher(batch)
+    def _write(self, writes: list[Write], waiter: Deferred[None] | None) -> None:
+        self._release()
+        batch, self._unwritten = self._unwritten, []
+        for seq, body in batch:
+            writes.append((updates, (self._key, seq, body)))
+        self._journal.write(writes, partial(self._on_written, batch, waiter))
+
+    def _on_written(
+        self, batch: list[Update], waiter: Deferred[None] | None, failure: Failure | None
+    ) -> None:
+        if batch and not failure:
+            self.stored_seq = batch[-1][0]
+            for watcher in tuple(self.watchers):
+                watcher(batch)
+        if waiter:
+            waiter.callback(failure)
+        elif failure:
+            self.on_failure(failure)

@@ -1,10 +1,11 @@
 """Writes sessions, turns and updates, in group commits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Table
-from twisted.internet.defer import Deferred, fail
+from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
 
 from xwbridge.storage import bulk
 from xwbridge.storage.database import Database, StorageFailure
@@ -23,13 +24,14 @@ class Journal:
         self._batcher: Batcher[Sequence[Write], None] = Batcher(clock, self._commit)
         self._backlog = 0
 
-    def write(self, writes: Sequence[Write]) -> Deferred[None]:
-        """All or none, in the order of the calls. Fires once they are on disk."""
+    def write(self, writes: Sequence[Write], listener: Callable[[Failure | None], object]) -> None:
+        """All or none, in the order of the calls. `listener` hears once they are on disk, or why not."""
         if self._backlog > MAX_BACKLOG_BYTES:
-            return fail(StorageFailure("the bridge's storage cannot keep up"))
+            listener(Failure(StorageFailure("the bridge's storage cannot keep up")))
+            return
         for _, row in writes:
             self._backlog += len(row[-1])
-        return self._batcher.submit(writes)
+        self._batcher.add(writes, listener)
 
     def _commit(self, batch: list[Sequence[Write]]) -> Deferred[Any]:
         self._backlog = 0

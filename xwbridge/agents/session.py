@@ -135,7 +135,7 @@ class Session:
         return self.feed.commit(self._row())
 
     def save_later(self) -> None:
-        self.save().addErrback(self._on_storage_failure)
+        self.feed.flush(self._row())
 
     def release_agents(self) -> None:
         for provider_id, conversation in self.state.conversations.items():

@@ -5,9 +5,10 @@ import os
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
+from threading import get_ident
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, QueuePool, create_engine, event
+from sqlalchemy import Connection, NullPool, create_engine, event
 from sqlalchemy.exc import DBAPIError, IntegrityError
 from twisted.internet.defer import Deferred
 from twisted.logger import Logger
@@ -35,6 +36,7 @@ class Database:
     def __init__(self, reactor: Any, data_dir: Path) -> None:
         """Raises `ConfigError` if the directory is in use, unusable, or from a newer release."""
         path = data_dir / "xwbridge.db"
+        self._connections: dict[int, Connection] = {}
         try:
             data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             data_dir.chmod(0o700)
@@ -43,7 +45,7 @@ class Database:
             # SQLite gives its journal files the mode of this one.
             path.touch(mode=0o600)
             self._engine = create_engine(
-                "sqlite://", creator=lambda: _connect(path), poolclass=QueuePool, hide_parameters=True
+                "sqlite://", creator=lambda: _connect(path), poolclass=NullPool, hide_parameters=True
             )
             event.listen(self._engine, "begin", lambda connection: connection.connection.execute("BEGIN"))
             self.at_start(migrations.upgrade)
@@ -67,7 +69,8 @@ class Database:
     def at_start(self, transaction: Transaction[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run on the calling thread, which blocks: for use before the reactor runs."""
         try:
-            with self._engine.begin() as connection:
+            connection = self._connections.get(get_ident()) or self._connect_thread()
+            with connection.begin():
                 return transaction(connection, *args, **kwargs)
         except IntegrityError:
             raise
@@ -80,8 +83,14 @@ class Database:
         """Waits for the transactions that were already submitted."""
         self._writer.stop()
         self._readers.stop()
-        self._engine.dispose()
+        while self._connections:
+            self._connections.popitem()[1].close()
         os.close(self._lock)
+
+    def _connect_thread(self) -> Connection:
+        """Each thread keeps its own: borrowing one from a pool costs more than a small transaction."""
+        connection = self._connections[get_ident()] = self._engine.connect()
+        return connection
 
 
 def _connect(path: Path) -> sqlite3.Connection:

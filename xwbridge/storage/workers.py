@@ -6,11 +6,16 @@ from threading import Thread
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from twisted.internet.defer import Deferred
+from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Item = TypeVar("Item")
+
+GATHER_SECONDS = 0.001
+
+log = Logger()
 
 
 class Workers:
@@ -62,26 +67,36 @@ class Batcher(Generic[Item, T]):
     def __init__(self, clock: Any, run: Callable[[list[Item]], Deferred[Sequence[T] | None]]) -> None:
         self._clock, self._run = clock, run
         self._items: list[Item] = []
-        self._waiters: list[Deferred[T]] = []
+        self._listeners: list[Callable[[T | Failure], object]] = []
         self._busy = False
+        self._pause = 0.0
 
     def submit(self, item: Item) -> Deferred[T]:
-        """Waiters fire in the order of submission."""
-        self._items.append(item)
-        self._waiters.append(waiter := Deferred[T]())
-        if not self._busy:
-            self._busy = True
-            self._clock.callLater(0, self._start)
+        waiter: Deferred[T] = Deferred()
+        self.add(item, waiter.callback)
         return waiter
 
-    def _start(self) -> None:
-        items, waiters, self._items, self._waiters = self._items, self._waiters, [], []
-        self._run(items).addBoth(self._finish, waiters)
+    def add(self, item: Item, listener: Callable[[T | Failure], object]) -> None:
+        """`submit` without the cost of a Deferred. Outcomes come in the order of submission."""
+        self._items.append(item)
+        self._listeners.append(listener)
+        if not self._busy:
+            self._busy = True
+            self._clock.callLater(self._pause, self._start)
 
-    def _finish(self, outcome: Any, waiters: list[Deferred[T]]) -> None:
+    def _start(self) -> None:
+        items, listeners, self._items, self._listeners = self._items, self._listeners, [], []
+        # A lone caller never waits. In a crowd, a moment's wait saves many trips.
+        self._pause = GATHER_SECONDS if len(items) > 1 else 0
+        self._run(items).addBoth(self._finish, listeners)
+
+    def _finish(self, outcome: Any, listeners: list[Callable[[T | Failure], object]]) -> None:
         shared = outcome is None or isinstance(outcome, Failure)
-        for index, waiter in enumerate(waiters):
-            waiter.callback(outcome if shared else outcome[index])
+        for index, listener in enumerate(listeners):
+            try:
+                listener(outcome if shared else outcome[index])
+            except Exception:
+                log.failure("A batch's listener failed")
         self._busy = bool(self._items)
         if self._busy:
-            self._clock.callLater(0, self._start)
+            self._clock.callLater(self._pause, self._start)
