@@ -9,6 +9,7 @@ from twisted.logger import formatEvent, globalLogPublisher
 from tests.support import scripted_agent
 from tests.support.app import App
 from tests.support.daemon import Daemon
+from tests.support.files import running, seaweedfs  # noqa: F401
 from tests.support.gateway import admin, root, upstream  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)

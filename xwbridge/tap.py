@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from twisted.application.internet import TimerService
 from twisted.application.service import IService, MultiService
 from twisted.logger import globalLogPublisher
 from twisted.python import usage
@@ -34,24 +35,38 @@ from xwbridge.app.sessions import SessionMethods
 from xwbridge.app.tasks import Tasks
 from xwbridge.daemon import Daemon, Listener
 from xwbridge.logs import Console, RecentLog, Scrubber
+from xwbridge.nodes.context.files import Library, Links
+from xwbridge.nodes.context.kind import context_kind
+from xwbridge.nodes.context.mounts import Mounts
 from xwbridge.nodes.directory import DIRECTORY
 from xwbridge.nodes.http import http_kind
 from xwbridge.nodes.mcp.http import mcp_kind
 from xwbridge.nodes.mcp.stdio import StdioServer
 from xwbridge.nodes.oauth.grants import CALLBACK_PATH, Grants
+from xwbridge.nodes.plugin.client import PluginClient
+from xwbridge.nodes.plugin.registry import Plugins
+from xwbridge.nodes.plugin.tools import tool_kind
+from xwbridge.nodes.skillhub.handler import skillhub_kind
 from xwbridge.providers import known
 from xwbridge.providers.acp import AcpProvider
 from xwbridge.providers.adapter import AdapterProvider
 from xwbridge.providers.codex import CodexProvider
 from xwbridge.providers.openclaw import OpenClawProvider
+from xwbridge.storage.backends import LOCAL, S3, SWEEP_SECONDS, Backends
 from xwbridge.storage.blobs_local import LocalBlobs
+from xwbridge.storage.blobs_spool import Spool
 from xwbridge.storage.database import Database
+from xwbridge.storage.s3.bucket import configured_bucket
+from xwbridge.storage.s3.client import S3Client
 from xwbridge.storage.workers import Workers
 from xwbridge.system.annotations import AnnotationCommands
 from xwbridge.system.keys import KeyCommands
+from xwbridge.system.plugins import PluginCommands
 from xwbridge.system.registry import RegistryCommands
 from xwbridge.system.secrets import SecretCommands
 from xwbridge.system.status import StatusCommands
+from xwbridge.system.store.capabilities import Capabilities
+from xwbridge.system.store.handler import Store
 from xwbridge.tree.answers import Answers
 from xwbridge.tree.feedback import Feedback
 from xwbridge.tree.help import Guide
@@ -72,8 +87,11 @@ from xwbridge.web.origins import Origins
 from xwbridge.web.rpc import PostResource, SocketResource
 from xwbridge.web.site import Resource, Site
 from xwbridge.web.status import Liveness, NotFound, Ping
+from xwbridge.web.store import EntryLink, ObjectLink, UploadCommand
 from xwbridge.web.tree import TreeResource
+from xwbridge.web.uploads import UploadResource
 from xwbridge.welcome import Welcome
+from xwbridge.wire.http import HttpClient
 
 FILE_THREADS = 8
 
@@ -106,6 +124,7 @@ def _build(options: Any) -> IService:
     wanted = known.installed() if settings.providers is None else settings.providers
     secrets = [*keyring.root_secrets, *(secret for each in wanted.values() for secret in each.secrets)]
     secrets += (secret for each in settings.mcp_servers.values() for secret in each.secrets)
+    secrets += settings.storage.s3.credentials if settings.storage.s3 else ()
     scrubber = Scrubber(secrets, [each.url for each in wanted.values() if each.url])
     files = Workers(reactor, "files", FILE_THREADS)
     blobs = LocalBlobs(files, data_dir / "blobs")
@@ -115,7 +134,7 @@ def _build(options: Any) -> IService:
         Console(sys.stdout, scrubber) if _logs_to_console(options.parent) else None, database.close
     )
     routes: dict[str, Resource] = {}
-    tree = _tool_tree(reactor, settings, database, data_dir, keyring, daemon, routes)
+    tree = _tool_tree(reactor, settings, database, data_dir, keyring, files, blobs, daemon, routes)
 
     home = settings.workspace_dir or data_dir.with_name(f"{data_dir.name}-workspaces")
     workspaces = Workspaces(reactor, files, home, settings.workspace_roots, data_dir)
@@ -194,6 +213,8 @@ def _tool_tree(
     database: Database,
     data_dir: Path,
     keyring: Keyring,
+    files: Workers,
+    blobs: LocalBlobs,
     daemon: Daemon,
     routes: dict[str, Resource],
 ) -> Resource:
@@ -202,9 +223,22 @@ def _tool_tree(
     secrets, pager = Secrets(reactor, database, vault), Pager(vault)
     upstreams = Upstreams(reactor, secrets)
     grants = Grants(reactor, secrets, vault)
+    storage = settings.storage
+    http = HttpClient(reactor)  # For what only an admin can name: buckets and plugins.
+    s3 = S3Client(reactor, files, http)
+    buckets = {S3: configured_bucket(s3, storage.s3)} if storage.s3 else {}
+    backends = Backends(reactor, database, {LOCAL: blobs, **buckets}, S3 if buckets else LOCAL)
+    links = Links(vault, storage.ref_seconds)
+    library = Library(Mounts(reactor, database, backends, s3, upstreams), links, pager)
+    plugins = Plugins(database, keyring, secrets, upstreams, PluginClient(http))
+    store = Store(reactor, database, backends, vault, storage)
+    capabilities = Capabilities(reactor, database, storage.max_object_bytes)
     kinds: list[AnyKind] = [
         DIRECTORY,
         http_kind(upstreams),
+        tool_kind(plugins, grants),
+        context_kind(library, plugins),
+        skillhub_kind(library, files),
         mcp_kind(reactor, upstreams, grants),
     ]
     registry = Registry(reactor, database, kinds)
@@ -217,15 +251,37 @@ def _tool_tree(
     registry.declare_builtin("registry", RegistryCommands(registry, registrar, pager))
     registry.declare_builtin("status", StatusCommands(registry))
     registry.declare_builtin("annotation", AnnotationCommands(reactor, registry, notes))
+    registry.declare_builtin("plugin", PluginCommands(reactor, plugins, pager))
+    registry.declare_builtin("store", store)
     for path, server in settings.mcp_servers.items():
         registry.declare(path, "mcp", server.description or path, StdioServer(reactor, path, server))
 
     routes["/~mcp"] = McpResource(reactor, Projection(reactor, tree, registry, guide, search, answers))
     routes[CALLBACK_PATH] = OAuthCallback(grants)
-    probes = {"database": partial(probe_database, database)}
+    probes = {"database": partial(probe_database, database)} | {n: b.probe for n, b in buckets.items()}
     routes |= health_routes(reactor, vault.instance_id, probes, is_draining=lambda: not daemon.running)
+    daemon.addService(backends)
+    daemon.addService(TimerService(SWEEP_SECONDS, store.uploads.clean_up))
     daemon.addService(registry)
-    return TreeResource(tree, guide, search, feedback, registrar, answers)
+    resource = TreeResource(tree, guide, search, feedback, registrar, answers)
+    routes["/~ref/"] = EntryLink(links, registry)
+    routes |= _store_routes(store, capabilities, files, blobs, resource)
+    return resource
+
+
+def _store_routes(
+    store: Store, capabilities: Capabilities, files: Workers, blobs: LocalBlobs, tree: Resource
+) -> dict[str, Resource]:
+    commands = {
+        f"/system/store/{verb}_upload": UploadCommand(verb, store.uploads, capabilities, tree)
+        for verb in ("create", "complete", "abort")
+    }
+    return {
+        **commands,
+        "/~store/uploads/": UploadResource(store.uploads, partial(Spool, files, blobs)),
+        "/~store/refs/": ObjectLink(store, "refs"),
+        "/~store/shares/": ObjectLink(store, "shares"),
+    }
 
 
 def _together(services: Iterable[IService]) -> IService:
