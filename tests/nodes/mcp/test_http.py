@@ -134,6 +134,17 @@ def test_f17_a_write_whose_answer_is_lost_runs_once(admin, path, scripted, fail)
     assert len(server.heard("tools/call")) == 2
 
 
+def test_a_stream_that_ends_early_is_resumed(admin, path, scripted):
+    def slow(exchange, arguments):
+        server.unfinished.append({"jsonrpc": "2.0", "id": exchange.message["id"], "result": text("later")})
+        end_the_stream(exchange)
+
+    server = scripted({"slow": slow})
+    admin.mount(path, "mcp", url=server.url)
+    assert admin.call(f"{path}/slow") == "later"
+    assert len(server.heard("tools/call")) == 1
+
+
 def test_a_read_whose_answer_is_lost_may_be_retried(admin, path, scripted):
     definitions = {"look": {"annotations": {"readOnlyHint": True}}}
     server = scripted({"look": lambda exchange, _: exchange.drop()}, definitions=definitions)

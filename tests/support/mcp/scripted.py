@@ -27,6 +27,13 @@ class Exchange(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):
             self.server.handle_message(self)
 
+    def do_GET(self):
+        """Finishes the stream that a tool left in `unfinished`."""
+        if self.headers["Last-Event-ID"] == "0" and self.server.unfinished:
+            self.event(self.server.unfinished.pop())
+        else:
+            self.respond(404)
+
     def do_DELETE(self):
         self.server.sessions.discard(self.headers["Mcp-Session-Id"])
         self.respond(200)
@@ -55,7 +62,7 @@ class Exchange(BaseHTTPRequestHandler):
             self.wfile.write(
                 b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n"
             )
-            self.wfile.write(b": a comment\r\n\r\nid: 0\r\ndata:\r\n\r\n")
+            self.wfile.write(b": a comment\r\n\r\nid: 0\r\nretry: 1\r\ndata:\r\n\r\n")
         lines = json.dumps(message, indent=1).splitlines()
         self.wfile.write("".join(f"data: {line}\r\n" for line in lines).encode() + b"\r\n")
 
@@ -83,7 +90,7 @@ class ScriptedServer(ThreadingHTTPServer):
         #: More members for the listing of a tool, by name.
         self.definitions = definitions or {}
         self.stateful, self.sessions, self.forgotten_status = stateful, set(), 404
-        self.received = []
+        self.received, self.unfinished = [], []
         #: Takes over every request, if set.
         self.fault = None
         self.ended = threading.Event()

@@ -1,12 +1,14 @@
 """One conversation over Streamable HTTP: a POST for each message, answered with JSON or with events."""
 
 import itertools
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from msgspec import UNSET
 from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.task import deferLater
 from twisted.python.failure import Failure
 from twisted.web.http_headers import Headers
 
@@ -23,6 +25,8 @@ T = TypeVar("T")
 NOTICE_SECONDS = 10
 #: How long a stream may stay open after its answer. One that ends sooner leaves a reusable connection.
 LINGER_SECONDS = 2
+#: The pause before a stream is resumed, unless the server names another; and the shortest that we accept.
+RETRY_SECONDS, MIN_RETRY_SECONDS = 1, 0.1
 #: Each answer to a server's own request costs us a POST.
 MAX_REPLIES_PER_STREAM = 256
 
@@ -68,31 +72,29 @@ class HttpConversation(Client):
             exchange.linger()
 
     async def notify(self, method: str, params: object) -> None:
-        await self.post(jsonrpc.notification(method, params), {}, NOTICE_SECONDS)
+        await self.request("POST", jsonrpc.notification(method, params), {}, NOTICE_SECONDS)
 
-    async def post(
-        self, message: bytes | None, routing: Mapping[str, str], timeout: float, stream: Any = None
-    ) -> Response:
-        """Send a message; or with None, end the session."""
-        sent = {**self.credentials, **_MEDIA, **routing}
+    def request(
+        self, verb: str, body: bytes | None, extra: Mapping[str, str], timeout: float, stream: Any = None
+    ) -> Awaitable[Response]:
+        sent = {**self.credentials, **_MEDIA, **extra}
         if self.version:
             sent[headers.VERSION] = self.version
         if self.session_id:
             sent[headers.SESSION] = self.session_id
-        method = "POST" if message else "DELETE"
-        return await self._http.request(
-            method, self._url, sent, message, timeout=timeout, limit=self._limit, stream=stream
+        return self._http.request(
+            verb, self._url, sent, body, timeout=timeout, limit=self._limit, stream=stream
         )
 
-    async def tell(self, message: bytes | None) -> None:
-        """`post`, where nothing depends on the outcome."""
+    async def tell(self, verb: str, body: bytes | None = None) -> None:
+        """A request whose outcome changes nothing."""
         with suppress(Disconnected, TooLong):
-            await self.post(message, {}, NOTICE_SECONDS)
+            await self.request(verb, body, {}, NOTICE_SECONDS)
 
     def _withdraw(self, number: int) -> None:
         # To a modern server, the closed connection has already said so.
         if self.session_id and self.version:
-            spawn(self.tell(jsonrpc.notification("notifications/cancelled", {"requestId": number})))
+            spawn(self.tell("POST", jsonrpc.notification("notifications/cancelled", {"requestId": number})))
 
 
 class _QuietPeer(jsonrpc.Peer):
@@ -110,24 +112,25 @@ class _Exchange(Channel):
         self.problem: Any = None
         self._conversation, self._routing, self._timeout = conversation, routing, timeout
         self._opens_session = opens_session
-        self._streaming = False
+        self._events: EventFramer | None = None
+        self._wanted = True
         self._replies = 0
 
     def send(self, message: bytes) -> None:
-        post = self._conversation.post(message, self._routing, self._timeout, self._read_head)
-        self._posting = Deferred.fromCoroutine(post)
-        self._posting.addCallback(self._read_body).addErrback(self._fail)
+        self._posting = Deferred.fromCoroutine(self._post(message)).addErrback(self._fail)
 
     def reply(self, message: bytes, error_code: int = 0) -> None:
         self._replies += 1
         if self._replies <= MAX_REPLIES_PER_STREAM:
-            spawn(self._conversation.tell(message))
+            spawn(self._conversation.tell("POST", message))
 
     def close(self) -> None:
         self._posting.cancel()
 
     def linger(self) -> None:
-        if self._streaming and not self.closed.fired:
+        """Nobody waits for the answer any longer."""
+        self._wanted = False
+        if self._events and not self.closed.fired:
             timer = self._conversation.clock.callLater(LINGER_SECONDS, self.close)
             self.closed.listen(lambda _: timer.active() and timer.cancel())
 
@@ -138,7 +141,7 @@ class _Exchange(Channel):
             self._conversation.session_id = _header(head, headers.SESSION)
         if not _header(head, "Content-Type").lower().startswith("text/event-stream"):
             return None
-        self._streaming, events = True, EventFramer(MAX_MESSAGE_BYTES)
+        events = self._events = EventFramer(MAX_MESSAGE_BYTES)
 
         def read(data: bytes) -> None:
             for event in events.feed(data):
@@ -146,13 +149,36 @@ class _Exchange(Channel):
 
         return read
 
-    def _read_body(self, response: Response) -> None:
+    async def _post(self, message: bytes) -> None:
+        deadline = self._conversation.clock.seconds() + self._timeout
+        response = await self._conversation.request(
+            "POST", message, self._routing, self._timeout, self._read_head
+        )
         if response.status != 200 and not self._is_verdict(response):
             raise Refused(response.status, _header(response.headers, "WWW-Authenticate"))
-        if not self._streaming:
+        if self._events is None:
             self.receiver(response.body)
-            self.problem = Unusable("its response is not an MCP answer")
+            self.problem = Unusable("its response is not an MCP answer") if self._wanted else None
+        elif self._conversation.version in shapes.LEGACY:
+            # The request has arrived, so no failure here may pass for one that is safe to repeat.
+            with suppress(Disconnected):
+                await self._resume(deadline)
         self.closed.fire("its stream ended before the answer")
+
+    async def _resume(self, deadline: float) -> None:
+        """A legacy server may end a stream early, and send the rest to a GET that names its last event."""
+        clock, fields = self._conversation.clock, dict[bytes, bytes]()
+        while self._wanted and self._events:
+            fields |= self._events.fields
+            last, retry = fields.get(b"id", b""), fields.get(b"retry", b"")[:9]
+            pause = max(int(retry) / 1000, MIN_RETRY_SECONDS) if retry.isdigit() else RETRY_SECONDS
+            if not re.fullmatch(rb"[ -~]+", last) or (left := deadline - clock.seconds() - pause) <= 0:
+                return
+            await deferLater(clock, pause)
+            self._events = None
+            await self._conversation.request(
+                "GET", None, {"Last-Event-ID": last.decode()}, left, self._read_head
+            )
 
     def _is_verdict(self, response: Response) -> bool:
         if response.status != 400 and (response.status != 404 or self._conversation.session_id):
@@ -161,7 +187,9 @@ class _Exchange(Channel):
             frame = json.decode(response.body, jsonrpc.Frame)
         except ValueError:
             return False
-        return frame.id not in (None, UNSET) and getattr(frame.error, "code", None) in _VERDICTS
+        code = getattr(frame.error, "code", None)
+        negotiating = code == shapes.UNSUPPORTED_VERSION and not self._conversation.version
+        return frame.id not in (None, UNSET) and (code in _VERDICTS or negotiating)
 
     def _fail(self, failure: Failure) -> None:
         self.problem = failure.value

@@ -35,7 +35,7 @@ class _Session:
 
     async def end(self) -> None:
         if self.conversation.session_id:
-            await self.conversation.tell(None)
+            await self.conversation.tell("DELETE")
 
 
 class Sessions:
