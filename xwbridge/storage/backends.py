@@ -10,7 +10,7 @@ from contextlib import suppress
 from secrets import token_hex
 from typing import Any, BinaryIO, TypeVar
 
-from sqlalchemy import Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
 from twisted.application.service import Service
 from twisted.internet.defer import CancelledError, Deferred
 
@@ -30,6 +30,9 @@ SWEEP_SECONDS = 900
 SWEEP_DELAY_SECONDS = 0.5
 SWEEP_BATCH = 200
 PARALLEL_WRITES = 8
+
+_RELEASE = insert(loose_blobs)
+_FORGET = delete(loose_blobs).where(loose_blobs.c.key.in_(bindparam("keys", expanding=True)))
 
 
 class Backends(Service):
@@ -110,7 +113,7 @@ def release_txn(
     """Mark each (back end, key) for deletion, and count them."""
     rows = [{"backend": backend, "key": key, "delete_at": delete_at} for backend, key in blobs]
     if rows:
-        connection.execute(insert(loose_blobs), rows)
+        connection.execute(_RELEASE, rows)
     return len(rows)
 
 
@@ -120,7 +123,7 @@ def _adopt_txn(connection: Connection, keys: list[str], refer: Callable[[Connect
 
 
 def _forget_txn(connection: Connection, keys: Sequence[str]) -> None:
-    connection.execute(delete(loose_blobs).where(loose_blobs.c.key.in_(keys)))
+    connection.execute(_FORGET, {"keys": keys})
 
 
 def _give_up_txn(connection: Connection, keys: list[str]) -> None:

@@ -11,11 +11,13 @@ from typing import BinaryIO
 
 from twisted.logger import Logger
 
-from xwbridge.storage.blobs import NoSuchBlob, Sink
+from xwbridge.storage.blobs import Blob, NoSuchBlob, Sink
 from xwbridge.storage.database import StorageFailure
 from xwbridge.storage.workers import Workers
 
 CHUNK_BYTES = 512 << 10
+#: A file up to this size is read as it is opened: a trip to a thread costs more than the read.
+SMALL_BYTES = 64 << 10
 
 log = Logger()
 
@@ -53,6 +55,18 @@ class FileBlob:
             if chunk := self._file.read(length):
                 return chunk
         raise StorageFailure("the file became shorter while it was being read")
+
+
+class _SmallBlob:
+    def __init__(self, content: bytes) -> None:
+        self._content, self.size = content, len(content)
+
+    async def stream(self, sink: Sink, start: int, stop: int) -> None:
+        if pause := sink(self._content[start:stop]):
+            await pause
+
+    def close(self) -> None:
+        """Its file is closed already."""
 
 
 class Draft(io.BufferedRandom):
@@ -106,7 +120,7 @@ class LocalBlobs:
         """Blocks. `put` moves a draft into place without copying it."""
         return Draft(self._unfinished / token_hex(16))
 
-    async def open(self, key: str) -> FileBlob:
+    async def open(self, key: str) -> Blob:
         return await self._workers.run(self._open, self._path(key))
 
     async def delete(self, key: str) -> None:
@@ -120,12 +134,16 @@ class LocalBlobs:
             raise ValueError(f"{key!r} is not a blob key")
         return self._root / key
 
-    def _open(self, path: Path) -> FileBlob:
+    def _open(self, path: Path) -> Blob:
         with disk_errors():
             try:
-                return FileBlob(self._workers, path.open("rb"))
+                file = path.open("rb")
             except FileNotFoundError:
                 raise NoSuchBlob from None
+            if (blob := FileBlob(self._workers, file)).size > SMALL_BYTES:
+                return blob
+            with file:
+                return _SmallBlob(file.read())
 
 
 def _owner_only(path: str | Path, flags: int) -> int:

@@ -7,13 +7,20 @@ from typing import Any
 from xwbridge.storage.blobs_spool import Spool
 from xwbridge.storage.database import StorageFailure
 from xwbridge.system.store.uploads import TOKEN_HEADER, Ticket, Uploads
-from xwbridge.tree.errors import HtbpError
+from xwbridge.tree.errors import ErrorBody, HtbpError
 from xwbridge.web.htbp import HtbpResource, answer, respond_json
 from xwbridge.web.site import Refusal, Request
+from xwbridge.wire import json
 from xwbridge.wire.waiting import spawn
 
-#: Each holds a file and up to 3 MiB.
-MAX_UPLOADS = 64
+#: Each holds a file and up to 3 MiB. No one owner can take them all.
+MAX_UPLOADS = 256
+MAX_UPLOADS_OF_OWNER = 128
+
+
+class _Busy(Refusal):
+    def __init__(self) -> None:
+        super().__init__(429, "Too many uploads are in progress; send this one again in a moment")
 
 
 class UploadResource(HtbpResource):
@@ -40,8 +47,9 @@ class UploadResource(HtbpResource):
         # A client that tries again has given up on its first connection, which may look alive to us.
         for earlier in [body for body in self._bodies if body.ticket.id == ticket.id]:
             earlier.refuse(Refusal(409, "Another request for this upload has taken over"))
-        if len(self._bodies) >= MAX_UPLOADS:
-            raise Refusal(429, f"{MAX_UPLOADS} uploads are in progress; try again in a moment")
+        owners = [body.ticket.owner for body in self._bodies]
+        if len(owners) >= MAX_UPLOADS or owners.count(ticket.owner) >= MAX_UPLOADS_OF_OWNER:
+            raise _Busy
         spool = self._new_spool(request.channel.transport, ticket.hashed)
         request.content = body = _Body(self._uploads, request, ticket, spool, self._bodies.discard)
         request.max_body = 1 << 62  # The body keeps count, since passing the limit ends the upload.
@@ -50,6 +58,11 @@ class UploadResource(HtbpResource):
 
     def render(self, request: Request) -> int:
         return answer(request, request.content.store())
+
+    def error_body(self, refusal: Refusal) -> bytes:
+        if isinstance(refusal, _Busy):
+            return json.encode(ErrorBody("rate_limited", refusal.message, retryable=True))
+        return super().error_body(refusal)
 
 
 class _Body:
