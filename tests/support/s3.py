@@ -5,7 +5,7 @@ import json
 import socket
 import subprocess
 from contextlib import ExitStack
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from tests.support import PROGRAMS, eventually
 from tests.support.daemon import Reply
@@ -72,9 +72,9 @@ class SeaweedFS:
         except OSError:
             return False
 
-    def request(self, method, path, body=b"", headers=None):
+    def request(self, method, path, body=b"", headers=None, query=None):
         """What another program might do to the bucket."""
-        target = "/" + quote(path, safe="/?=&")
+        target = f"/{quote(path)}?{urlencode(query or {})}".removesuffix("?")
         signed = sign(method, self.endpoint + target, headers or {}, "us-east-1", KEY_ID, SECRET)
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
         connection.request(method, target, body, {**signed, "Connection": "close"})
@@ -83,5 +83,6 @@ class SeaweedFS:
 
     def count(self, prefix):
         """SeaweedFS also lists a folder for a while after it is emptied."""
-        listing = self.request("GET", f"{BUCKET}?list-type=2&prefix={prefix}").text
+        listing = self.request("GET", BUCKET, query={"list-type": 2, "prefix": prefix}).text
+        assert "<ListBucketResult" in listing, listing
         return listing.count("</Key>") - listing.count("/</Key>")
