@@ -81,11 +81,11 @@ class Gateway:
         """The payload of one request, made as the gateway's operator."""
         client = {"id": "gateway-client", "mode": "backend", "version": "1", "platform": "linux"}
         hello = {"minProtocol": 3, "maxProtocol": 4, "client": client, "auth": {"token": TOKEN}}
-        with connect(f"ws://127.0.0.1:{self.port}", proxy=None, max_size=None) as link:
+        with connect(f"ws://127.0.0.1:{self.port}", proxy=None, max_size=None, ping_interval=None) as link:
             link.recv(60)
             for name, given in ("connect", {**hello, "scopes": ["operator.admin"]}), (method, params):
                 link.send(json.dumps({"type": "req", "id": name, "method": name, "params": given}))
-                while (frame := json.loads(link.recv(90))).get("id") != name:
+                while (frame := json.loads(link.recv(300))).get("id") != name:
                     pass
                 assert frame["ok"], frame
         return frame["payload"]

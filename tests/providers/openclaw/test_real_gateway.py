@@ -15,7 +15,7 @@ from tests.support.daemon import ADMIN_KEY, Daemon
 from tests.support.openclaw import CURRENT, OLDER, RELEASES, TOKEN, Cable, Gateway, provider_at
 from tests.support.real_agents import Model, tool
 
-pytestmark = pytest.mark.programs
+pytestmark = [pytest.mark.programs, pytest.mark.timeout(400)]
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
 #: The agent that asks before it runs a command.
@@ -24,6 +24,10 @@ ASKING_AGENT = {CURRENT: "main", OLDER: "second"}
 
 def words(count):
     return " ".join(f"w{number}" for number in range(count))
+
+
+def session_key(first_turn):
+    return f"agent:main:xwbridge-task-{first_turn['turnId']}"
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +59,12 @@ def daemon(tmp_path_factory, gateway, cable):
 def app(daemon):
     App(daemon).wait_until_ready("openclaw")
     return App(daemon)
+
+
+@pytest.fixture(scope="module")
+def listings(gateway):
+    """The older release answers nothing else during its first listing, for minutes on a busy machine."""
+    gateway.call("models.list")
 
 
 @pytest.fixture
@@ -91,13 +101,12 @@ def test_a_thread_remembers(gateway, thread, model, mark):
 
 
 def test_a_session_that_the_gateway_lost_goes_on_from_the_transcript(gateway, thread, model, mark):
-    thread.say("SAY the word is medlar")
-    gateway.call("sessions.delete", key=gateway.call("sessions.list", limit=1)["sessions"][0]["key"])
+    assert gateway.call("sessions.delete", key=session_key(thread.say("SAY the word is medlar")))["deleted"]
     assert thread.say(f"{mark}\nSAY fine")["continuedFromTranscript"]
     assert "medlar" in json.dumps(model.requests(mark))
 
 
-def test_model_and_thinking_reach_the_model(gateway, thread, model, mark):
+def test_model_and_thinking_reach_the_model(listings, gateway, thread, model, mark):
     turn = thread.send(f"{mark}\nTHINK pondering", model="scripted-alt", thinking="max")
     assert turn.result["resolvedModel"] == model.requests(mark)[0]["model"] == "scripted-alt"
     assert model.requests(mark)[0]["reasoning_effort"] == "high"
@@ -188,10 +197,12 @@ def test_a_turn_survives_a_reconnect(cable, thread, model, mark):
 
 def test_a_turn_that_ended_while_we_were_away_has_its_whole_result(gateway, cable, thread):
     turn = thread.send("STREAM 1500 2")
-    turn.until("delta")
+    key = session_key(turn.until("delta"))
     cable.cut(for_now=True)
-    eventually(lambda: gateway.call("sessions.list", limit=1)["sessions"][0]["status"] == "done", 60)
-    cable.plugged = True
+    try:
+        eventually(lambda: gateway.call("sessions.describe", key=key)["session"].get("status") == "done", 90)
+    finally:
+        cable.plugged = True
     assert turn.result["output"] == turn.text == words(1500)
 
 
@@ -206,14 +217,14 @@ def test_a_turn_survives_a_restart_of_the_daemon(daemon, thread, model, mark, ho
     assert len(model.requests(mark)) == 1
 
 
-def test_the_control_plane_answers_without_naming_the_host(gateway, cable, app, thread):
+def test_the_control_plane_answers_without_naming_the_host(listings, gateway, cable, app, thread):
     thread.say("SAY private")
-    listings = {"agents.list": "agents", "models.list": "models", "skills.status": "skills", "health": "ok"}
+    filled = {"agents.list": "agents", "models.list": "models", "skills.status": "skills", "health": "ok"}
     others = "status", "sessions.list", "cron.list", "channels.status", "system-presence"
-    for method in *listings, *others:
+    for method in *filled, *others:
         result = control(app, method)
         assert result["ok"], result
-        assert method not in listings or result["payload"][listings[method]]
+        assert method not in filled or result["payload"][filled[method]]
         for private in (
             str(gateway.directory),
             f'"{socket.gethostname()}"',
@@ -228,7 +239,7 @@ def test_the_control_plane_answers_without_naming_the_host(gateway, cable, app, 
     }
 
 
-def test_a_chat_on_the_control_plane_is_pushed_and_kept(app, mark):
+def test_a_chat_on_the_control_plane_is_pushed_and_kept(listings, app, mark):
     sent = control(app, "chat.send", sessionKey=mark, message="SAY pushed", idempotencyKey=mark)["payload"]
 
     def final():
