@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from pytest_twisted import async_yield_fixture, ensureDeferred
 from twisted.internet import reactor
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.task import deferLater
 from twisted.internet.testing import StringTransport
 
@@ -40,7 +40,9 @@ def local(workers, tmp_path):
 async def bucket_at(workers):
     http = HttpClient(reactor)
     s3 = S3Client(reactor, workers, http)
-    yield lambda url, prefix="": Bucket(s3, Location(url, BUCKET, "us-east-1", KEY_ID, SECRET), prefix)
+    yield lambda url, prefix="", key=SECRET: Bucket(
+        s3, Location(url, BUCKET, "us-east-1", KEY_ID, key), prefix
+    )
     await http.close()
 
 
@@ -168,3 +170,37 @@ async def test_only_the_given_credentials_are_used_and_no_redirect_takes_them(bu
     [request] = s3.seen
     assert f"Credential={KEY_ID}/" in request.headers["Authorization"]
     assert "ambient" not in str(request.headers)
+
+
+@ensureDeferred
+async def test_a_stream_that_is_cancelled_while_held_back_spoils_nothing(blobs):
+    await blobs.put("a", CONTENT)
+    began = []
+    with closing(await blobs.open("a")) as blob:
+        streaming = Deferred.fromCoroutine(blob.stream(lambda _: began.append(1) or Deferred(), 0, blob.size))
+        while not began:
+            await deferLater(reactor, 0.01)
+        streaming.cancel()
+        with pytest.raises(CancelledError):
+            await streaming
+    assert await content_of(blobs, "a") == CONTENT
+
+
+@pytest.mark.programs
+@ensureDeferred
+async def test_a_large_file_that_s3_refuses_by_its_head_fails(seaweedfs, bucket_at, tmp_path):
+    with (tmp_path / "file").open("w+b") as file:
+        file.truncate(64 << 20)
+        with pytest.raises(StorageFailure, match=r"HTTP 403|connection was lost"):
+            await bucket_at(seaweedfs.endpoint, key="wrong").put("refused", file)
+
+
+@pytest.mark.programs
+@ensureDeferred
+async def test_an_object_that_is_replaced_after_it_was_opened_is_not_mixed_up(seaweedfs, bucket_at):
+    bucket = bucket_at(seaweedfs.endpoint, unique("blobs"))
+    await bucket.put("a", b"old")
+    blob = await bucket.open("a")
+    await bucket.put("a", b"new")
+    with pytest.raises(NoSuchBlob):
+        await read_all(blob)

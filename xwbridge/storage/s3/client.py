@@ -1,7 +1,8 @@
 """Signed requests to S3: repeated when they fail in passing, and dropped when they stop moving."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from importlib import import_module
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -20,6 +21,7 @@ from xwbridge.storage.workers import Workers
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
 from xwbridge.wire.http import Forbidden, HttpClient, Response
+from xwbridge.wire.waiting import Latch
 
 MISSING_EXTRA = "S3 needs an extra package: pip install 'xwbridge[s3]'"
 SILENT_SECONDS = 30
@@ -128,14 +130,8 @@ class _Attempt:
     async def run(
         self, http: HttpClient, method: str, url: str, headers: dict[str, str], body: bytes | Blob | None
     ) -> Response:
-        producer = body if body is None or isinstance(body, bytes) else _Upload(body, self._moved)
-        limit = 1 << 60 if self._receive else MAX_ANSWER_BYTES
         self._timer = self._clock.callLater(SILENT_SECONDS, self._fell_silent)
-        self._exchange = Deferred.fromCoroutine(
-            http.request(
-                method, url, headers, producer, timeout=LONGEST_SECONDS, limit=limit, stream=self._route
-            )
-        )
+        self._exchange = Deferred.fromCoroutine(self._send(partial(http.request, method, url, headers), body))
         try:
             return await self._exchange
         except CancelledError:
@@ -145,6 +141,20 @@ class _Attempt:
         finally:
             if self._timer.active():
                 self._timer.cancel()
+
+    async def _send(self, request: Callable[..., Awaitable[Response]], body: bytes | Blob | None) -> Response:
+        limit = 1 << 60 if self._receive else MAX_ANSWER_BYTES
+        request = partial(request, timeout=LONGEST_SECONDS, limit=limit, stream=self._route)
+        if body is None or isinstance(body, bytes):
+            return await request(body)
+        upload = _Upload(body, self._moved)
+        try:
+            response = await request(upload)
+            # After an early refusal Twisted still sends, and closes the connection only once that ends.
+            await upload.ended.wait()
+            return response
+        finally:
+            upload.stopProducing()
 
     def _route(self, status: int, headers: Headers) -> Sink | None:
         if not self._receive:
@@ -193,7 +203,8 @@ class _Upload:
         self.length = blob.size
         self._blob, self._moved = blob, moved
         self._pause: Deferred[None] | None = None
-        self._stopped = False
+        self._sending: Deferred[None] | None = None
+        self.ended = Latch[None]()
 
     def startProducing(self, consumer: Any) -> Deferred[None]:
         def send(chunk: bytes) -> Deferred[None] | None:
@@ -201,10 +212,13 @@ class _Upload:
             consumer.write(chunk)
             return self._pause
 
-        # Twisted forbids the result to fire once it has stopped us.
+        def finish(outcome: Any) -> None:
+            if not self.ended.fired:  # Twisted forbids the result to fire once it has stopped us.
+                sent.callback(outcome)
+                self.ended.fire(None)
+
         sent: Deferred[None] = Deferred(lambda _: self.stopProducing())
-        self._sending = Deferred.fromCoroutine(self._blob.stream(send, 0, self.length))
-        self._sending.addBoth(lambda outcome: None if self._stopped else sent.callback(outcome))
+        self._sending = Deferred.fromCoroutine(self._blob.stream(send, 0, self.length)).addBoth(finish)
         return sent
 
     def pauseProducing(self) -> None:
@@ -216,5 +230,7 @@ class _Upload:
             pause.callback(None)
 
     def stopProducing(self) -> None:
-        self._stopped = True
-        self._sending.cancel()
+        sending, self._sending = self._sending, None
+        self.ended.fire(None)
+        if sending:
+            sending.cancel()
