@@ -70,7 +70,7 @@ class _Exchange(SocketChannel):
             self._request.unregisterProducer()
             self._request.finish()
         self.closed.fire("answered")
-        del self.peer  # It refers back to us, and a cycle would keep the request's body alive.
+        del self.peer, self.receiver  # They refer back to us, and a cycle would keep the body alive.
 
     def close(self) -> None:
         self.transport.abortConnection()

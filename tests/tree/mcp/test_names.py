@@ -18,7 +18,7 @@ def test_names_are_short_safe_distinct_and_lead_back_to_their_node(commands, roo
     assert len(named) == len(commands)
     for name, (node, command) in named.items():
         assert re.fullmatch(r"[a-z0-9_-]{1,48}", name)
-        assert names.tag_in(name) == names.node_tag(node) or names.path_of(name, root) == (node, command)
+        assert names.tag_in(name) == names.node_tag(node) or names.path_of(name, root) == f"{node}/{command}"
 
 
 def test_no_tool_takes_the_name_of_a_control_tool():

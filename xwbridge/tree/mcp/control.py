@@ -3,9 +3,10 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta, Raw
+from twisted.internet.defer import Deferred
 
 from xwbridge.tree import paths, render
-from xwbridge.tree.commands import Call, command
+from xwbridge.tree.commands import Arguments, Call, Command, command
 from xwbridge.tree.errors import invalid
 from xwbridge.tree.help import DEFAULT_DEPTH, MAX_DEPTH, Guide
 from xwbridge.tree.mcp.arguments import problem_with
@@ -65,7 +66,16 @@ class Control:
         arguments = wanted.arguments or {}
         if problem := problem_with(arguments, target.input_schema):
             raise invalid(f"Bad arguments: {problem}")
-        return await self._tree.invoke(target, arguments, call)
+        return await start(self._tree, target, arguments, call)
+
+
+def start(tree: Tree, target: Command, arguments: Arguments, call: Call) -> Deferred[object]:
+    """Cancelling reaches a tool. The tree's own commands run to their end, so no write is left half done."""
+    running = Deferred.fromCoroutine(tree.invoke(target, arguments, call))
+    if target.scope == "call":
+        return running
+    running.chainDeferred(shielded := Deferred[object]())
+    return shielded
 
 
 def _joined(path: str, tool: str | None) -> str:

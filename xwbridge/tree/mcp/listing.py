@@ -54,12 +54,10 @@ class Listing:
 
     async def path_of(self, key: Key, name: str, root: str) -> str:
         """The full path of the command. Only its own node is ever asked for its tools."""
-        if (tag := names.tag_in(name)) is None:
-            node, command = names.path_of(name, root)
-            if paths.is_within(node, root) and names.name_of(node, command, root) == name:
-                return f"{node}/{command}"
+        if path := names.path_of(name, root):
+            return path
         failure = not_found()
-        for node in sorted(self._tagged.get(tag or "", ())):
+        for node in sorted(self._tagged.get(names.tag_in(name) or "", ())):
             mount = self._mounts.get(node)
             if mount and paths.is_within(node, root) and permissions.is_listed(key, mount):
                 try:

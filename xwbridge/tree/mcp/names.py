@@ -22,8 +22,7 @@ def name_of(node: str, command: str, root: str = "") -> str:
     """Relative to `root`, which is the node or lies above it."""
     path = f"{node}/{command}"
     relative = path[len(root) + 1 :] if root else path
-    plain = relative.replace("/", "__")
-    if len(plain) <= MAX_LENGTH and _PLAIN_PATH.fullmatch(relative) and not _TAGGED.fullmatch(plain):
+    if plain := _plain_name(relative):
         return plain
     words = re.findall("[a-z0-9]+", relative)
     while len(words) > 1 and len("_".join(words)) > _STUB_LENGTH:
@@ -37,14 +36,20 @@ def node_tag(node: str) -> str:
 
 def tag_in(name: str) -> str | None:
     """The `node_tag` of a tagged name."""
-    match = _TAGGED.fullmatch(name)
+    match = len(name) <= MAX_LENGTH and _TAGGED.fullmatch(name)
     return match[1] if match else None
 
 
-def path_of(name: str, root: str = "") -> tuple[str, str]:
-    """The node and command that a name without a tag would stand for."""
-    node, _, command = f"{root}/{name.replace('__', '/')}".removeprefix("/").rpartition("/")
-    return node, command
+def path_of(name: str, root: str = "") -> str | None:
+    """The command's full path, if this is a name without a tag that `name_of` could have given."""
+    relative = name.replace("__", "/")
+    return f"{root}/{relative}".removeprefix("/") if _plain_name(relative) == name else None
+
+
+def _plain_name(relative: str) -> str | None:
+    name = relative.replace("/", "__")
+    fits = len(name) <= MAX_LENGTH and _PLAIN_PATH.fullmatch(relative) and not _TAGGED.fullmatch(name)
+    return name if fits else None
 
 
 def _letters(text: str, count: int) -> str:

@@ -1,17 +1,17 @@
 """Answers one MCP request. Nothing is kept from one to the next, in either era."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
 from attrs import evolve
 from msgspec import Raw, Struct, field
-from twisted.internet.defer import Deferred
 
 from xwbridge.storage.database import StorageFailure
 from xwbridge.tree.commands import Arguments, Call, Command
 from xwbridge.tree.errors import HtbpError, unavailable
 from xwbridge.tree.mcp.arguments import marks_in, problem_with
+from xwbridge.tree.mcp.control import start
 from xwbridge.tree.mcp.projection import Projection, View
 from xwbridge.tree.mcp.results import error_result, tool_result
 from xwbridge.wire import json, jsonrpc
@@ -128,16 +128,14 @@ class McpPeer(jsonrpc.ServingPeer):
         if problem := problem_with(arguments, command.input_schema):
             raise RpcError(INVALID_PARAMS, f"Invalid arguments: {problem}")
 
-    def _invoke(self, command: Command, arguments: Arguments, meta: _Meta | None) -> Any:
+    def _invoke(self, command: Command, arguments: Arguments, meta: _Meta | None) -> Awaitable[object]:
         call = self._call
         if meta and meta.progress_token is not None and self.channel.notifies:
             call = evolve(call, progress=partial(self._report_progress, meta.progress_token))
-        work = self._projection.tree.invoke(command, arguments, call)
-        if not self._modern or command.scope != "call":
-            return work
-        # A modern client cancels by hanging up. The tree's own writes always run to their end.
-        running = Deferred.fromCoroutine(work)
-        self.channel.closed.listen(lambda _: running.cancel())
+        if not self._modern:
+            return self._projection.tree.invoke(command, arguments, call)
+        running = start(self._projection.tree, command, arguments, call)
+        self.channel.closed.listen(lambda _: running.cancel())  # A modern client cancels by hanging up.
         return running
 
     def _report_progress(self, token: str | int, fields: dict[str, Any]) -> None:

@@ -164,6 +164,7 @@ class _Exchange(Channel):
             with suppress(Disconnected):
                 await self._resume(deadline)
         self.closed.fire("its stream ended before the answer")
+        del self.receiver  # Without that cycle, the exchange is freed at once.
 
     async def _resume(self, deadline: float) -> None:
         """A legacy server may end a stream early, and send the rest to a GET that names its last event."""
