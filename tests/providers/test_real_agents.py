@@ -29,16 +29,27 @@ def model(tmp_path_factory):
         yield model
 
 
-@pytest.fixture(scope="module", params=EVERY_AGENT)
+@pytest.fixture(scope="module")
+def apps():
+    """One daemon for each agent, started by the first test that needs it."""
+    started = {}
+    with contextlib.ExitStack() as daemons:
+        yield started, daemons
+
+
+@pytest.fixture(params=EVERY_AGENT)
 def agent(request):
     return request.param
 
 
-@pytest.fixture(scope="module")
-def app(agent, model, tmp_path_factory):
-    directory = tmp_path_factory.mktemp(agent.id)
-    with Daemon(directory, providers={agent.id: agent.settings(directory, model.url)}) as daemon:
-        yield App(daemon)
+@pytest.fixture
+def app(apps, agent, model, tmp_path_factory):
+    started, daemons = apps
+    if agent.id not in started:
+        directory = tmp_path_factory.mktemp(agent.id)
+        daemon = Daemon(directory, providers={agent.id: agent.settings(directory, model.url)})
+        started[agent.id] = App(daemons.enter_context(daemon))
+    return started[agent.id]
 
 
 @pytest.fixture
