@@ -9,12 +9,12 @@ ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / ".cache" / "programs"
 
 
-def eventually(check, seconds=20):
+def eventually(check, seconds=20, pause=0.02):
     """The first true value of `check()`. For what another process does in its own time."""
     deadline = time.monotonic() + seconds
     while not (value := check()):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 
