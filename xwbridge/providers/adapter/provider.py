@@ -52,6 +52,8 @@ class AdapterProvider(Provider):
         )
         self._remote_id, self._remote_problem = provider_id, ""
         self._probed_at = 0.0
+        #: Conversations whose turn may still run on a durable adapter, because our cancel did not reach it.
+        self._owed_cancels: set[str] = set()
         probing = TimerService(1, lambda: spawn(self._probe_again()))
         probing.clock = reactor
         self.addService(probing)
@@ -72,6 +74,9 @@ class AdapterProvider(Provider):
 
     async def run(self, task: Task, progress: Progress) -> Outcome:
         await self._require_link()
+        if task.conversation in self._owed_cancels:
+            await self._cancel(task.conversation)
+            self._owed_cancels.discard(task.conversation)  # Any later, it would hit this turn.
         if self.outlives_daemon:
             await progress.remember(_OPEN)
         return await self._converse(task, progress)
@@ -94,8 +99,13 @@ class AdapterProvider(Provider):
         try:
             result = await self._send(task, relay)
         except CancelledError:
-            await self._tell("session.cancel", _ids(task.conversation))
+            await self._cancel(task.conversation)
             raise
+        for notice in result.notices:  # As our own, so that a denial that both saw is told once.
+            progress.notice(notice)
+        if result.notices and result.output:
+            quoted = "\n\n".join(f"> {notice}" for notice in result.notices)
+            result.output = result.output.removesuffix(quoted).removesuffix("\n\n")
         if result.artifacts and result.remote_working_directory != str(task.directory):
             await self._fetcher.fetch(result.artifacts, task.directory, progress)
         if result.status == "interrupted":
@@ -167,6 +177,16 @@ class AdapterProvider(Provider):
             await self._wait_for_return()
             return await self._lines.call(method, params, shape, PROBE_SECONDS)
 
+    async def _cancel(self, conversation: str) -> None:
+        self._owed_cancels.discard(conversation)
+        try:
+            await self._lines.call("session.cancel", _ids(conversation), Empty, CANCEL_GRACE_SECONDS)
+        except Disconnected:
+            if self.outlives_daemon:
+                self._owed_cancels.add(conversation)
+        except (NoAnswer, RpcError):
+            pass
+
     async def _tell(self, method: str, params: object) -> None:
         with contextlib.suppress(*_FAULTS):
             await self._lines.call(method, params, Empty, CANCEL_GRACE_SECONDS)
@@ -221,6 +241,10 @@ class AdapterProvider(Provider):
         return capabilities
 
     async def _probe_again(self) -> None:
+        while self._link.current and (conversation := next(iter(self._owed_cancels), None)):
+            await self._cancel(conversation)
+            if conversation in self._owed_cancels:
+                break
         # Another bridge is cheap to ask, and its agent may be only starting.
         pause = 1 if self._remote_problem and self.outlives_daemon else PROBE_SECONDS
         if (channel := self._link.current) and self._clock.seconds() - self._probed_at >= pause:

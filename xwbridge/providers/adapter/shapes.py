@@ -72,6 +72,8 @@ class TaskResult(_Shape):
     upstream_session_id: str | None = None
     remote_working_directory: str | None = None
     artifacts: list[RemoteFile] | None = None
+    #: From another xwbridge, which also quotes them at the end of `output`.
+    notices: tuple[str, ...] = ()
 
 
 class ListedTurn(_Shape):
