@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import socket
 import sys
 from collections.abc import Callable
@@ -43,6 +44,9 @@ class Daemon(MultiService):
     def stopService(self) -> Deferred[None]:
         Service.stopService(self)
         _notify_systemd(b"STOPPING=1")
+        # A second Ctrl-C cuts the drain short, which loses nothing. A second SIGTERM is often a mere echo.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.signal(signal.SIGTERM, lambda *_: None)
         return Deferred.fromCoroutine(self._stop_in_order())
 
     async def _stop_in_order(self) -> None:

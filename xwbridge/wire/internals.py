@@ -8,6 +8,7 @@ from autobahn.websocket.protocol import WebSocketProtocol
 from twisted.internet import tcp
 from twisted.protocols.policies import ProtocolWrapper
 
+_CONTROL_OPCODES = frozenset(range(8, 16))
 _unflushed: dict[Any, None] = {}
 
 
@@ -18,6 +19,7 @@ def write_promptly(transport: Any) -> None:
     """
     if isinstance(transport := _beneath_tls(transport), tcp.Connection):
         transport.startWriting = partial(_flush_soon, transport)  # type: ignore[method-assign]
+        transport.SEND_LIMIT = 1 << 20
 
 
 def unsent_bytes(transport: Any) -> int:
@@ -85,7 +87,7 @@ class _Unlogged:
 class LeanWebSocket:
     """Autobahn without its debug formatting, which costs more than its parser. Mix it in first."""
 
-    frame_data: list[bytes] | None
+    _parts: list[bytes]
     log = _Unlogged()
     # Autobahn copies these from the factory, and pretty-prints them, for each connection.
     CONFIG_ATTRS: tuple[str, ...] = ()
@@ -103,20 +105,39 @@ class LeanWebSocket:
         self.data += data
         self.consumeData()
 
-    def onMessageEnd(self: Any) -> None:
-        parts, self.message_data = self.message_data, None
-        if not self.failedByMe:
-            self.onMessage(b"".join(parts), self.message_is_binary)
-
     def sendData(self: Any, data: bytes, sync: bool = False, chopsize: int | None = None) -> None:
         self.transport.write(data)
 
-    def onMessageFrameBegin(self: Any, length: int) -> None:
-        # Autobahn's own size option also limits what we send, and a result may be larger.
-        self.frame_length, self.frame_data = length, []
-        self.message_data_total_length += length
-        if self.message_data_total_length > self.max_message_bytes and not self.failedByMe:
+    # Autobahn's parser calls these three. Its own versions also serve compression, statistics and
+    # a streaming interface, and their size limit would apply to what we send as well.
+
+    def onFrameBegin(self: Any) -> None:
+        if self.current_frame.opcode in _CONTROL_OPCODES:
+            WebSocketProtocol.onFrameBegin(self)
+            return
+        if not self.inside_message:
+            self.inside_message, self._parts, self._size = True, [], 0
+        self._size += self.current_frame.length
+        if self._size > self.max_message_bytes and not self.failedByMe:
             self.message_too_long()
+
+    def onFrameData(self: Any, payload: bytes) -> None:
+        if self.current_frame.opcode in _CONTROL_OPCODES:
+            WebSocketProtocol.onFrameData(self, payload)
+        elif payload and not self.failedByMe:
+            self._parts.append(payload)
+
+    def onFrameEnd(self: Any) -> None:
+        if self.current_frame.opcode in _CONTROL_OPCODES:
+            WebSocketProtocol.onFrameEnd(self)
+            return
+        is_last, self.current_frame = self.current_frame.fin, None
+        if self.autoPingTimeoutCall:
+            self._cancelAutoPingTimeoutCall()  # Any traffic shows that the other side is alive.
+        if is_last:
+            message, self._parts, self.inside_message = b"".join(self._parts), [], False
+            if not self.failedByMe:
+                self.channel.receiver(message)
 
     def fail_as_too_long(self: Any, reason: str) -> None:
         self._fail_connection(WebSocketProtocol.CLOSE_STATUS_CODE_MESSAGE_TOO_BIG, reason)

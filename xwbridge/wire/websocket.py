@@ -23,6 +23,9 @@ from xwbridge.wire.stall import SocketChannel
 _USER_AGENT = f"xwbridge/{__version__}"
 CONNECT_SECONDS = 10
 PING_SECONDS = 30
+#: After this many small reads in quick succession, a socket is read only once in each such pause.
+_BUSY_READS, _SMALL_READ_BYTES, _GATHER_SECONDS = 8, 16 << 10, 0.003
+_TEXT = 1
 _OPTIONS: dict[str, Any] = {
     "failByDrop": False,
     "openHandshakeTimeout": CONNECT_SECONDS,
@@ -41,7 +44,7 @@ class WebSocket(SocketChannel):
 
     def send(self, message: bytes) -> None:
         if self._protocol.state == self._protocol.STATE_OPEN:
-            self._protocol.sendMessage(message)
+            self._protocol.sendFrame(_TEXT, message)
 
     def close(self, code: int = 1000) -> None:
         if self._protocol.state == self._protocol.STATE_OPEN:
@@ -65,10 +68,6 @@ class _Protocol(LeanWebSocket):
     transport: Any
     channel: WebSocket | None = None
     max_message_bytes = MAX_MESSAGE_BYTES
-
-    def onMessage(self, payload: bytes, isBinary: bool) -> None:
-        assert self.channel
-        self.channel.receiver(payload)
 
     def message_too_long(self) -> None:
         reason = str(TooLong(self.max_message_bytes))
@@ -112,6 +111,21 @@ class _ClientProtocol(_Protocol, WebSocketClientProtocol):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.opened: Deferred[WebSocket] = Deferred(lambda _: self.transport.abortConnection())
+        self._last_read, self._quick_reads = 0.0, 0
+
+    def dataReceived(self, data: bytes) -> None:
+        """Waking up for each delta of a busy upstream costs more than handling it."""
+        now = self.factory.reactor.seconds()
+        self._quick_reads = self._quick_reads + 1 if now - self._last_read < _GATHER_SECONDS / 2 else 0
+        self._last_read = now
+        if self._quick_reads >= _BUSY_READS and len(data) < _SMALL_READ_BYTES:
+            self.transport.pauseProducing()
+            self.factory.reactor.callLater(_GATHER_SECONDS, self._read_on)
+        super().dataReceived(data)
+
+    def _read_on(self) -> None:
+        self._last_read = self.factory.reactor.seconds()
+        self.transport.resumeProducing()
 
     def onOpen(self) -> None:
         write_promptly(self.transport)
