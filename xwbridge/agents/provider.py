@@ -69,6 +69,8 @@ class Outcome:
     #: The whole answer, where the agent states one; otherwise it is the text that was streamed.
     text: str | None = None
     model: str = ""
+    #: Replaces the conversation's handle, where that need not be on disk before the result is.
+    handle: str | None = None
 
 
 class Progress(Protocol):

@@ -66,6 +66,8 @@ class Run:
         if self._turn.stopping.fired:
             raise CancelledError
         self.heard = True
+        if outcome.handle is not None:
+            self._conversation.handle = outcome.handle
         self._turn.result.model = outcome.model or self._turn.result.model
         if outcome.text and not self._chunks:
             self._chunks.append(outcome.text)

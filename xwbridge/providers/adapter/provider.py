@@ -119,10 +119,8 @@ class AdapterProvider(Provider):
                 f"{self.label} had lost its memory of this thread. Your next message brings the transcript."
             )
             handle = ""
-        if handle != task.handle:
-            progress.remember(handle).addErrback(lambda _: None)  # The result's own commit reports a failure.
         message = result.message if isinstance(result.message, str) else None
-        return Outcome(result.output or result.summary or message or None, result.resolved_model or "")
+        return Outcome(result.output or result.summary or message or None, result.resolved_model or "", handle)
 
     async def _send(self, task: Task, relay: Relay) -> TaskResult:
         """A durable adapter takes the same request again as a wish to follow the first."""
