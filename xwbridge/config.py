@@ -5,7 +5,8 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 from urllib.parse import urlsplit
 
 import attrs
@@ -135,6 +136,14 @@ class StorageSettings:
 
 
 @frozen(kw_only=True)
+class DevicesSettings:
+    call_seconds: Positive = 60
+    lease_seconds: Positive = 60
+    #: The nodes of a device that has been away for this long are removed.
+    reclaim_seconds: Positive = 86400
+
+
+@frozen(kw_only=True)
 class Settings:
     #: None admits the app's site, loopback origins and the daemon's own.
     allowed_origins: tuple[str, ...] | None = None
@@ -149,6 +158,7 @@ class Settings:
     providers: Mapping[str, ProviderSettings] | None = None
     mcp_servers: Mapping[str, McpServerSettings] = field(factory=dict)
     storage: StorageSettings = StorageSettings()
+    devices: DevicesSettings = DevicesSettings()
 
     def __attrs_post_init__(self) -> None:
         if self.public_url:
@@ -161,14 +171,13 @@ class Settings:
                 raise _Invalid(f"providers.{name}", "an id holds only a-z, 0-9 and single hyphens")
 
 
-#: Keys that hold one table for each name.
-_NAMED_TABLES = {"providers": ProviderSettings, "mcp_servers": McpServerSettings}
-_TABLES = {"storage": StorageSettings, "s3": S3Settings}
-
-
 def load(path: Path) -> Settings:
+    return load_as(Settings, path)
+
+
+def load_as(kind: type[T], path: Path) -> T:
     try:
-        return _read_table(Settings, tomllib.loads(path.read_text(encoding="utf-8-sig")), "")
+        return _read_table(kind, tomllib.loads(path.read_text(encoding="utf-8-sig")), "")
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -191,14 +200,12 @@ def _read_table(kind: type[T], table: dict[str, Any], prefix: str) -> T:
 
 
 def _read_value(key: str, value: object, shape: Any) -> Any:
-    if kind := _TABLES.get(key):
+    kind = get_args(shape)[0] if isinstance(shape, UnionType) else shape  # TOML has no null.
+    if attrs.has(kind):
         return _read_table(kind, _convert(key, value, dict), f"{key}.")
-    if kind := _NAMED_TABLES.get(key):
+    if get_origin(kind) is Mapping:
         tables = _convert(key, value, dict[str, Any]).items()
-        return {
-            name: _read_table(kind, _convert(f"{key}.{name}", table, dict), f"{key}.{name}.")
-            for name, table in tables
-        }
+        return {name: _read_value(f"{key}.{name}", table, get_args(kind)[1]) for name, table in tables}
     return _convert(key, value, shape)
 
 

@@ -62,7 +62,7 @@ def changed_files(
 
 
 def open_beneath(root: Path, relative: str) -> BinaryIO:
-    with _parent_of(root, relative, create=False) as (directory, name):
+    with parent_of(root, relative, create=False) as (directory, name):
         file = open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory), "rb")  # noqa: SIM115
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.close()
@@ -72,7 +72,7 @@ def open_beneath(root: Path, relative: str) -> BinaryIO:
 
 def write_beneath(root: Path, relative: str, source: BinaryIO, mode: int = 0o666) -> None:
     """Replace the file whole, making the folders above it."""
-    with _parent_of(root, relative, create=True) as (directory, name):
+    with parent_of(root, relative, create=True) as (directory, name):
         draft = f".xwbridge-{os.urandom(6).hex()}"
         try:
             with open(
@@ -118,7 +118,7 @@ def _opened(name: str, parent: int | None) -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def _parent_of(root: Path, relative: str, *, create: bool) -> Iterator[tuple[int, str]]:
+def parent_of(root: Path, relative: str, *, create: bool) -> Iterator[tuple[int, str]]:
     *folders, name = parts = relative.split("/")
     if {"", ".", ".."}.intersection(parts) or "\0" in relative:
         raise OSError(f"{relative!r} is not a path inside the workspace")

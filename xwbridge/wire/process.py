@@ -85,13 +85,19 @@ class Child(Channel, ProcessProtocol):
         self.ended.fire(None)
 
 
-def launch(reactor: Any, command: Sequence[str], environment: Mapping[str, str], directory: Path) -> Child:
+def launch(
+    reactor: Any,
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    directory: Path,
+    child: Child | None = None,
+) -> Child:
     """Start `command`, or raise `Disconnected`. Set the channel's `receiver` before awaiting anything."""
     if not (program := shutil.which(command[0], path=environment.get("PATH"))):
         raise Disconnected(f"`{Path(command[0]).name}` is not installed, or not on the daemon's PATH")
     arguments = [sys.executable, "-I", "-S", keeper.__file__, os.path.abspath(program), *command[1:]]
     pipes = {0: "w", 1: "r", 2: "r", keeper.LIFELINE: "w"}
-    child = Child(reactor)
+    child = child or Child(reactor)
     try:
         reactor.spawnProcess(
             child, sys.executable, arguments, dict(environment), str(directory), childFDs=pipes

@@ -39,6 +39,7 @@ class WebSocket(SocketChannel):
 
     def __init__(self, clock: Any, protocol: Any) -> None:
         super().__init__(clock, protocol.transport)
+        self.on_pong: Callable[[], object] = lambda: None
         self._protocol = protocol
         self.transport.registerProducer(self, True)
 
@@ -69,6 +70,10 @@ class _Protocol(LeanWebSocket):
     channel: WebSocket | None = None
     max_message_bytes = MAX_MESSAGE_BYTES
 
+    def onPong(self, payload: bytes) -> None:
+        assert self.channel
+        self.channel.on_pong()
+
     def message_too_long(self) -> None:
         reason = str(TooLong(self.max_message_bytes))
         self.fail_as_too_long(reason)
@@ -93,11 +98,16 @@ class _ServerProtocol(_Protocol, WebSocketServerProtocol):  # type: ignore[misc]
 class Acceptor:
     """Builds the Autobahn protocol for an upgrade whose origin and key have been checked."""
 
-    def __init__(self, reactor: Any, max_message_bytes: int = MAX_MESSAGE_BYTES) -> None:
+    def __init__(
+        self, reactor: Any, max_message_bytes: int = MAX_MESSAGE_BYTES, *, drop_silent: bool = False
+    ) -> None:
         self._max_message_bytes = max_message_bytes
         self._factory = WebSocketServerFactory(reactor=reactor, server="xwbridge")
-        # Pings keep proxies open. They set no deadline: a client inside a long frame cannot answer.
-        self._factory.setProtocolOptions(webStatus=False, autoPingInterval=PING_SECONDS, **_OPTIONS)
+        # Pings keep proxies open. By default they set no deadline: a client in a long frame cannot answer.
+        deadline = PING_SECONDS if drop_silent else 0
+        self._factory.setProtocolOptions(
+            webStatus=False, autoPingInterval=PING_SECONDS, autoPingTimeout=deadline, **_OPTIONS
+        )
 
     def protocol(self, accept: Callable[[WebSocket], object]) -> Any:
         protocol = _ServerProtocol()
