@@ -3,7 +3,7 @@
 import json
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
 from attrs import field, frozen
@@ -20,8 +20,8 @@ class Agent(Program):
     sharing: Sharing = field(default=Sharing(preferred=1))
     #: It has sent every update of a request by the time it answers it.
     orderly: bool = False
-    #: It refuses `session/new` while logged out, so a trial session tells whether it is ready.
-    needs_login: bool = True
+    #: It is unsafe without `safety_variables`, and offers a mode that shows whether they reached it.
+    needs_safety_variables: bool = False
     #: The mode in which it asks, where its user's settings can make it start in another.
     asking_mode: str = ""
     #: Seconds after which it takes an unanswered question as a no.
@@ -55,7 +55,7 @@ KNOWN_AGENTS = (
         how_to_install="install it with `npm install -g opencode-ai`",
         how_to_log_in="run `opencode auth login`",
         sharing=Sharing(),
-        needs_login=False,
+        needs_safety_variables=True,
     ),
     Agent(
         command=("gemini", "--acp"),
@@ -98,6 +98,7 @@ KNOWN_AGENTS = (
 )
 _BY_NAME = {name: agent for agent in KNOWN_AGENTS for name in agent.names}
 _UNKNOWN = Agent()
+_RECEIPT = "xwbridge-"
 
 
 def named(name: str) -> Agent:
@@ -115,7 +116,13 @@ def safety_variables() -> dict[str, str]:
     """Every agent gets these, because any launch line may turn out to start OpenCode."""
     # OpenCode never passes a sub-agent's questions on, so a turn that started one would hang.
     permissions = {"edit": "ask", "bash": "ask", "webfetch": "ask", "task": "deny"}
+    # OpenCode lists this among its modes, with the password filled in. It is never selected.
+    receipt = {_RECEIPT + "{env:OPENCODE_SERVER_PASSWORD}": {"mode": "primary"}}
     return {
-        "OPENCODE_PERMISSION": json.dumps(permissions),
+        "OPENCODE_CONFIG_CONTENT": json.dumps({"permission": permissions, "agent": receipt}),
         "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe(),
     }
+
+
+def got_safety_variables(modes: Iterable[str]) -> bool:
+    return any(mode.startswith(_RECEIPT) and mode != _RECEIPT for mode in modes)

@@ -53,11 +53,15 @@ class AcpClient(Client):
             raise Disconnected(f"it speaks ACP version {greeting.protocol_version}, not {PROTOCOL_VERSION}")
         self.agent = agents.named(greeting.agent_info.name if greeting.agent_info else "")
         self._can = greeting.agent_capabilities
-        if self.agent.needs_login:
-            try:
-                await self.release((await self._new_session(home)).id)
-            except RpcError as error:
-                raise Disconnected(self.agent.logged_out(_reason(error))) from None
+        try:
+            # An agent that is logged out refuses this.
+            trial = await self._new_session(home)
+        except RpcError as error:
+            raise Disconnected(self.agent.logged_out(_reason(error))) from None
+        await self.release(trial.id)
+        if self.agent.needs_safety_variables and not agents.got_safety_variables(trial.modes):
+            names = " and ".join(agents.safety_variables())
+            raise Disconnected(f"it would act without asking; make its `command` pass on {names} unchanged")
 
     async def run(self, task: Task, progress: Progress) -> Outcome:
         try:

@@ -39,6 +39,10 @@ class Session:
             return str(option.current_value)
         return self._models.current_model_id
 
+    @property
+    def modes(self) -> list[str]:
+        return option.values if (option := self._option("mode")) else []
+
     def on_update(self, update: Update) -> None:
         """Outside a turn, an update is replayed history or a straggler, and is dropped."""
         self._updates += 1
