@@ -18,9 +18,16 @@ from tests.support.real_agents import CODEX, EVERY_AGENT, GEMINI, HERMES, OPENCO
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
 
 
+#: Only these cases run on Hermes without the mark `programs`.
+quick = pytest.mark.parametrize("agent", EVERY_AGENT, indirect=True)
+
+
+def slow(*agents):
+    return [pytest.param(agent, id=agent.id, marks=pytest.mark.programs) for agent in agents]
+
+
 def only(*agents):
-    chosen = [param for param in EVERY_AGENT if param.values[0] in agents]
-    return pytest.mark.parametrize("agent", chosen, indirect=True)
+    return pytest.mark.parametrize("agent", slow(*agents), indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +44,7 @@ def apps():
         yield started, daemons
 
 
-@pytest.fixture(params=EVERY_AGENT)
+@pytest.fixture(params=slow(HERMES, CODEX, OPENCODE, GEMINI))
 def agent(request):
     return request.param
 
@@ -63,10 +70,16 @@ def answer(thread, turn, decision):
     return question
 
 
+def kill_agents(app):
+    for pid in processes.agents_of(app.daemon):
+        os.kill(pid, signal.SIGKILL)
+
+
 def workspace(result):
     return Path(result["remoteWorkingDirectory"])
 
 
+@quick
 def test_it_streams_and_remembers_only_its_own_thread(app, agent, thread):
     turn = thread.send("apricot STREAM 4 100")
     assert turn.result["output"] == turn.text == "w0 w1 w2 w3 "
@@ -112,6 +125,7 @@ def test_an_answer_may_quote_an_error(thread):
     assert (result["success"], result["output"]) == (True, "HTTP 401: means that the key is wrong")
 
 
+@quick
 def test_it_writes_in_its_workspace_unasked(agent, thread):
     turn = thread.send(agent.write("note.txt", "hello"))
     assert (workspace(turn.result) / "note.txt").read_text() == "hello\n"
@@ -181,12 +195,11 @@ def test_its_environment_holds_no_key_of_the_daemon(app, thread):
     assert not {APP_KEY, ADMIN_KEY}.intersection(values)
 
 
-def test_it_resumes_after_it_is_killed_and_after_the_daemon_is(app, thread):
+def test_it_resumes_after_it_is_killed_and_after_the_daemon_is(app, agent, thread):
     thread.say("SAY apricot")
     turn = thread.send("STREAM 600 100")
     turn.until("delta")
-    for pid in processes.agents_of(app.daemon):
-        os.kill(pid, signal.SIGKILL)
+    kill_agents(app)
     assert "killed" in turn.result["error"]
     assert thread.say("SAY banana")["output"] == "banana"
 
@@ -197,6 +210,8 @@ def test_it_resumes_after_it_is_killed_and_after_the_daemon_is(app, thread):
     assert turn.result["output"] == turn.text
     recalled = "".join(json.loads(turn.text.removeprefix("recall: ")))
     assert (recalled.count("SAY apricot"), recalled.count("SAY banana")) == (1, 1)
+    if agent is CODEX:  # It forgets its sandbox, and would be back to reading only.
+        assert (workspace(thread.say(CODEX.run("touch made"))) / "made").exists()
 
 
 @only(CODEX, OPENCODE)
@@ -205,13 +220,6 @@ def test_thinking_becomes_the_nearest_level_of_the_model(thread, model, thinking
     thread.say(f"SAY {thread.id}", thinking=thinking)
     [request] = model.requests(thread.id)
     assert (request.get("reasoning_effort") or request["reasoning"]["effort"]) == effort
-
-
-@only(CODEX)
-def test_codex_keeps_its_sandbox_when_it_resumes(app, thread):
-    thread.say("SAY hello")
-    app.daemon.restart()
-    assert (workspace(thread.say(CODEX.run("touch made"))) / "made").exists()
 
 
 @only(CODEX)
@@ -245,19 +253,32 @@ def test_opencode_asks_and_locks_its_port_behind_any_wrapper(start_daemon, tmp_p
         assert side_port.getresponse().status == 401
 
 
+@pytest.mark.programs
+@pytest.mark.parametrize("lost", ["OPENCODE_CONFIG_CONTENT", "OPENCODE_SERVER_PASSWORD"])
+def test_opencode_is_refused_behind_a_wrapper_that_drops_a_safeguard(start_daemon, tmp_path, model, lost):
+    command = ["env", "-u", lost, *OPENCODE.command(tmp_path, model.url)]
+    app = App(start_daemon(providers={"mine": {"protocol": "acp", "command": command}}))
+    thread = app.thread("mine")
+    assert lost in thread.say(OPENCODE.run("touch made"))["error"]
+    assert not app.catalogue()["mine"]["enabled"]
+    assert not list(app.daemon.directory.rglob("made"))
+
+
 @only(HERMES)
 def test_hermes_is_not_believed_when_it_pretends_to_resume(app, thread):
     thread.say("SAY apricot")
-    app.daemon.stop()
+    turn = thread.send("STREAM 600 100")
+    turn.until("delta")
     for file in HERMES.home(app.daemon.directory).glob(".hermes/state.db*"):
         file.unlink()
-    app.daemon.start()
+    kill_agents(app)
+    assert "killed" in turn.result["error"]
     turn = thread.send("SAY next")
-    assert turn.text == "next"
+    assert (turn.text, turn.result["continuedFromTranscript"]) == ("next", True)
     assert "apricot" in thread.say("RECALL")["output"]
 
 
-@pytest.mark.parametrize("locked", [param for param in EVERY_AGENT if param.values[0] is not OPENCODE])
+@pytest.mark.parametrize("locked", slow(HERMES, CODEX, GEMINI))
 def test_a_logged_out_agent_says_so_and_recovers(start_daemon, tmp_path, model, locked):
     settings = locked.settings(tmp_path, model.url)
     settings["command"] = [word for word in settings["command"] if not word.startswith("GEMINI_API_KEY")]
