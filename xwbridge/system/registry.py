@@ -2,13 +2,16 @@
 
 from msgspec import Raw
 
+from xwbridge.access.keys import Key
 from xwbridge.tree import paths
 from xwbridge.tree.commands import OK, Call, command
 from xwbridge.tree.errors import not_found
+from xwbridge.tree.mount import Mount
 from xwbridge.tree.node import Handler, NodeInput
-from xwbridge.tree.paging import Paged, Pager
+from xwbridge.tree.paging import Page, Paged, Pager
 from xwbridge.tree.registrar import Registrar, shown
 from xwbridge.tree.registry import Registry
+from xwbridge.wire import json
 from xwbridge.wire.shapes import Strict
 
 
@@ -35,8 +38,9 @@ class RegistryCommands(Handler):
         """List the nodes that this key may read, at or under `prefix`."""
         prefix = paths.normalise(arguments.prefix)
         mounts = (mount for path, mount in self._mounts.items() if paths.is_within(path, prefix))
-        nodes = (shown(call.key, mount.node) for mount in mounts if call.key.may("read", mount.path))
-        return self._pager.page(f"nodes {prefix}", arguments.opts, nodes, lambda node: node.path)
+        readable = (mount for mount in mounts if call.key.may("read", mount.path))
+        page = self._pager.page(f"nodes {prefix}", arguments.opts, readable, lambda mount: mount.path)
+        return Page([_with_presence(call.key, mount) for mount in page.items], page.cursor)
 
     @command("read", effect="read", returns="The node")
     async def get(self, arguments: NodePath, call: Call) -> object:
@@ -44,7 +48,7 @@ class RegistryCommands(Handler):
         path = paths.normalise(arguments.path)
         if path not in self._mounts or not call.key.may("read", path):
             raise not_found()
-        return shown(call.key, self._mounts[path].node)
+        return _with_presence(call.key, self._mounts[path])
 
     @command("register", effect="write", returns="The node")
     async def write(self, arguments: NodeInput, call: Call) -> object:
@@ -63,3 +67,11 @@ class RegistryCommands(Handler):
         """Remove a node that has no children."""
         await self._registrar.delete(call.key, paths.normalise(arguments.path))
         return OK
+
+
+def _with_presence(key: Key, mount: Mount) -> object:
+    node, device, presence = shown(key, mount.node), mount.node.device, mount.handler.presence()
+    if not (device and presence):
+        return node
+    live = {"deviceId": device.id, "online": presence.state != "offline", "lastSeenAt": presence.last_seen_at}
+    return json.decode(json.encode(node), dict[str, Raw]) | live

@@ -29,11 +29,22 @@ from xwbridge.wire.shapes import Strict
 
 F = TypeVar("F", bound=Callable[..., Awaitable[object]])
 Effect = Literal["read", "write", "destructive"]
+Delivery = Literal["realtime", "mailbox", "both"]
 #: A JSON object whose values are as the caller wrote them, line breaks included.
 Arguments = dict[str, Raw]
 
 OK = Raw(b'{"ok":true}')
 NO_SCHEMA = Raw()
+#: The one control key among arguments. It chooses how a device gets the call.
+DELIVERY_KEY = "~delivery"
+
+
+@frozen
+class Queueing:
+    """What an HTTP request says, besides its body, about a call that may be queued."""
+
+    query: Mapping[str, list[str]] = MappingProxyType({})
+    idempotency_key: str | None = None
 
 
 @frozen
@@ -47,6 +58,7 @@ class Call:
     progress: Callable[[dict[str, Any]], None] | None = None
     #: The scheme and host that the request came to, whatever `public_url` says.
     origin: Callable[[], str] | None = None
+    queueing: Queueing = Queueing()
 
 
 @frozen(kw_only=True)
@@ -65,6 +77,8 @@ class Command:
     effect: Effect | None = None
     #: Advice to ask a person first. None leaves it to `effect`.
     confirm: bool | None = None
+    #: Set for a device's tool, whose `run` also gets `DELIVERY_KEY` and then returns `Delivered`.
+    delivery: Delivery | None = None
     #: An MCP server's own annotations, which `/~mcp` repeats.
     hints: Mapping[str, object] = field(default=MappingProxyType({}), hash=False)
 

@@ -11,6 +11,7 @@ from xwbridge.tree.commands import Command
 from xwbridge.tree.errors import not_found
 from xwbridge.tree.feedback import Feedback
 from xwbridge.tree.mount import Mount
+from xwbridge.tree.node import Presence
 from xwbridge.tree.notes import Notes
 from xwbridge.tree.registry import Registry
 from xwbridge.tree.tree import Tree
@@ -37,6 +38,7 @@ class CommandHelp(Shape, frozen=True):
     input_schema: Raw | None = None
     output_schema: Raw | None = None
     returns: str | None = None
+    delivery: str | None = None
     effect: str | None = None
     confirm: bool = False
 
@@ -63,6 +65,8 @@ class Outline(msgspec.Struct, omit_defaults=True):
     description: str
     children: "list[Outline] | None" = None
     truncated: bool = False
+    presence: Presence | None = None
+    online: bool | None = None
 
 
 _ROOT = Heading("", "directory", "")
@@ -90,7 +94,10 @@ class Guide:
         hint = (
             f"GET /{path}/<tool>/~help gives one tool's schemas, and GET /{path}/~help?schemas=1 all of them."
         )
-        return self._page(key, _heading(mount), cmds, hint if is_index else None)
+        heading = _heading(mount)
+        if presence := mount.handler.presence():
+            heading = Heading(path, heading.kind, f"{heading.description} ({presence.state})")
+        return self._page(key, heading, cmds, hint if is_index else None)
 
     def outline(self, key: Key, path: str, depth: int) -> Outline:
         """Level by level, so that the budget of nodes cuts off the deepest first."""
@@ -99,6 +106,8 @@ class Guide:
         waiting, budget = deque([(root, min(depth, MAX_DEPTH))]), MAX_OUTLINE_NODES - 1
         while waiting:
             outline, levels = waiting.popleft()
+            if outline.path and (presence := self._registry.mounts[outline.path].handler.presence()):
+                outline.presence, outline.online = presence, presence.state == "online"
             children = self._children(key, outline.path)
             shown = [Outline(c.path, c.kind, c.description) for c in children[: budget if levels > 0 else 0]]
             outline.children, outline.truncated = shown or None, len(shown) < len(children)
@@ -150,6 +159,7 @@ def _entry(mount: Mount, command: Command, is_index: bool) -> CommandHelp:
         input_schema=None if is_index else command.input_schema or None,
         output_schema=None if is_index else command.output_schema or None,
         returns=command.returns or None,
+        delivery=command.delivery,
         effect=command.effect,
         confirm=command.needs_confirming,
     )

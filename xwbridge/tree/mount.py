@@ -160,13 +160,13 @@ def _publish(
 ) -> tuple[dict[str, Command], dict[str, str]]:
     """The commands by public name, and for each name that cannot be served, why."""
     rules = rules or Virtualize()
-    hidden, renamed, described = set(rules.hide or ()), rules.rename or {}, rules.describe or {}
+    hidden, described = set(rules.hide or ()), rules.describe or {}
     commands: dict[str, Command] = {}
     unusable: dict[str, str] = {}
     for command in listed:
         if command.name in hidden:
             continue
-        name = ((rules.prefix or "") + renamed.get(command.name, command.name)).lower()
+        name = rules.public_name(command.name)
         if not is_segment(name):
             unusable[name] = f"{name!r} cannot be a tool's name; rename or hide it with `virtualize`"
         elif name in commands or name in unusable:

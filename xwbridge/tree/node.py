@@ -1,7 +1,7 @@
 """Nodes, and the interface that a kind of node implements: a `Kind` that opens a `Handler`."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from attrs import frozen
 from msgspec import Meta, Raw
@@ -26,6 +26,9 @@ class Virtualize(Strict, frozen=True):
     prefix: str | None = None
     describe: dict[str, str] | None = None
 
+    def public_name(self, name: str) -> str:
+        return ((self.prefix or "") + (self.rename or {}).get(name, name)).lower()
+
 
 class NodeInput(Strict, frozen=True):
     path: str
@@ -33,6 +36,16 @@ class NodeInput(Strict, frozen=True):
     description: Annotated[str, Meta(min_length=1, max_length=4000)]
     config: dict[str, Raw] | None = None
     virtualize: Virtualize | None = None
+
+
+class DeviceMark(Shape, frozen=True):
+    id: str
+    mount_path: str
+
+
+class Presence(Shape, frozen=True):
+    state: Literal["online", "stale", "offline"]
+    last_seen_at: str
 
 
 class Node(Shape, frozen=True):
@@ -48,6 +61,8 @@ class Node(Shape, frozen=True):
     virtualize: Virtualize | None = None
     #: Whether its writer had `admin` on the path, and so may reach private addresses. Clients never see it.
     trusted: bool = False
+    #: Set only by a device's hello, on each node that it writes. Clients never see it.
+    device: DeviceMark | None = None
 
 
 class Handler:
@@ -81,6 +96,10 @@ class Handler:
         if self.holds_tools:
             raise not_found()
         raise invalid(f"This node has no command `{name}`; its ~help lists those it has")
+
+    def presence(self) -> Presence | None:
+        """Only a device's root has one."""
+        return None
 
     async def check(self) -> None:
         """Raise `HtbpError` to refuse the write. The writer is authorised, so this may use the network."""

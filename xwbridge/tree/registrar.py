@@ -10,7 +10,8 @@ from xwbridge.access.keys import Key
 from xwbridge.access.secrets import is_internal
 from xwbridge.tree import paths
 from xwbridge.tree.errors import conflict, denied, invalid, not_found, parse
-from xwbridge.tree.node import AUTOMATIC, DECLARED, Node, NodeInput
+from xwbridge.tree.mount import Mount
+from xwbridge.tree.node import AUTOMATIC, DECLARED, DeviceMark, Node, NodeInput
 from xwbridge.tree.registry import Registry
 from xwbridge.wire import json
 from xwbridge.wire.shapes import timestamp
@@ -48,6 +49,8 @@ class Registrar:
         """Each field of `patch` replaces the node's own."""
         if (old := self.permit(key, path)) is None:
             raise not_found()
+        if old.device:
+            raise conflict(f"`{path}` is written by a device; change it there")
         fields = json.encode(NodeInput(path, old.kind, old.description, old.config, old.virtualize))
         merged = parse(json.encode(json.decode(fields, dict[str, Raw]) | patch), NodeInput, "patch")
         if paths.normalise(merged.path) != path:
@@ -61,18 +64,45 @@ class Registrar:
         return await self._write(key, replace(merged, path=path), unchanged)
 
     async def delete(self, key: Key, path: str) -> None:
-        def permit() -> None:
+        def decide() -> dict[str, None]:
             if self.permit(key, path) is None:
                 raise not_found()
             if self._registry.children(path):
                 raise conflict(f"`{path}` has children; delete them first")
+            return {path: None}
 
-        await self._registry.commit(path, None, permit)
+        await self._registry.commit(decide)
+
+    async def write_for_device(
+        self, key: Key, device: DeviceMark, given: list[NodeInput], obsolete: Callable[[], list[str]]
+    ) -> None:
+        """Write all of a hello's nodes or none, and remove `obsolete`. Paths are normalised."""
+        nodes = [self._record(key, each, self.permit(key, each.path), device) for each in given]
+
+        def decide() -> list[str]:
+            removed = obsolete()
+            for path in (*removed, *(node.path for node in nodes)):
+                self.permit(key, path)
+            return removed
+
+        await self._store(key, [node for node in nodes if not self._is_current(node)], decide)
+
+    def _is_current(self, node: Node) -> bool:
+        mount = self._registry.mounts.get(node.path)
+        return mount is not None and replace(mount.node, updated_at=node.updated_at) == node
 
     async def _write(self, key: Key, given: NodeInput, permit: Callable[[], Node | None]) -> Node:
-        old, now = permit(), timestamp(self._clock.seconds())
+        def decide() -> list[str]:
+            permit()
+            return []
+
+        [mount] = await self._store(key, [self._record(key, given, permit())], decide)
+        return mount.node
+
+    def _record(self, key: Key, given: NodeInput, old: Node | None, device: DeviceMark | None = None) -> Node:
         _permit_secrets(key, given.config or {})
-        node = Node(
+        now = timestamp(self._clock.seconds())
+        return Node(
             path=given.path,
             kind=given.kind,
             description=given.description,
@@ -82,23 +112,29 @@ class Registrar:
             config=given.config,
             virtualize=given.virtualize,
             trusted=key.may("admin", given.path),
+            device=device,
         )
-        mount = self._registry.open(node, key)
+
+    async def _store(self, key: Key, nodes: list[Node], decide: Callable[[], list[str]]) -> list[Mount]:
+        """`decide` runs just before the commit. It may raise, and gives the paths to remove."""
+        mounts = [self._registry.open(node, key) for node in nodes]
         try:
-            await mount.handler.check()
-            await self._registry.commit(node.path, mount, permit)
+            for mount in mounts:
+                await mount.handler.check()
+            await self._registry.commit(lambda: {m.path: m for m in mounts} | dict.fromkeys(decide()))
         except Exception:
-            if self._registry.mounts.get(node.path) is not mount:
-                await mount.close()
+            for mount in mounts:
+                if self._registry.mounts.get(mount.path) is not mount:
+                    await mount.close()
             raise
-        return mount.node
+        return mounts
 
 
 def shown(key: Key, node: Node) -> Node:
     """The record as `key` gets it. A config holds addresses, headers and hidden tools: it is for writers."""
     if key.may("register", node.path) or key.may("admin", node.path):
-        return replace(node, trusted=False)
-    return replace(node, trusted=False, config=None, virtualize=None)
+        return replace(node, trusted=False, device=None)
+    return replace(node, trusted=False, device=None, config=None, virtualize=None)
 
 
 def _permit_secrets(key: Key, config: dict[str, Raw]) -> None:

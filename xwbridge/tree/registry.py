@@ -1,6 +1,6 @@
 """Which nodes exist: those that are declared, those that are stored, and the parents they imply."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -48,7 +48,14 @@ class _Broken(Handler):
 class Registry(Service):
     """Checks no permissions: clients write through `Registrar`. Declare nodes before it starts."""
 
-    def __init__(self, clock: Any, database: Database, kinds: Iterable[AnyKind]) -> None:
+    def __init__(
+        self,
+        clock: Any,
+        database: Database,
+        kinds: Iterable[AnyKind],
+        open_for_device: Callable[[Node], Handler | None] = lambda node: None,
+    ) -> None:
+        """`open_for_device` gives the handler of a node that a device serves, and None for any other."""
         self.mounts: dict[str, Mount] = {}
         #: Those whose commands should be fetched before they are listed.
         self.stale: set[Mount] = set()
@@ -56,7 +63,8 @@ class Registry(Service):
         self._kinds = {kind.name: kind for kind in kinds}
         self._children: dict[str, set[str]] = {}
         self._watchers: list[Callable[[str], None]] = []
-        self._prepared: Mount | None = None
+        self._open_for_device = open_for_device
+        self._prepared: dict[str, Mount | None] = {}
         self._stored = Records(database, records.nodes, Node, self._stored_changed)
         for node in self._stored.all.values():
             self._place(self._reopen(node))
@@ -108,6 +116,8 @@ class Registry(Service):
 
     def open(self, node: Node, writer: Key | None = None) -> Mount:
         """A mount that is not in the tree yet. Raises `invalid_argument`, naming what is wrong."""
+        if served := self._open_for_device(node):
+            return Mount(self._clock, node, served)
         kind = self._kinds.get(node.kind)
         if kind is None:
             raise invalid(f"`kind` must be one of {', '.join(self._kinds)}")
@@ -123,18 +133,17 @@ class Registry(Service):
             raise invalid(f"`virtualize` applies to tools, which a {node.kind} node does not hold")
         return Mount(self._clock, node, handler)
 
-    async def commit(self, path: str, new: Mount | None, permit: Callable[[], object]) -> None:
-        """Store a mount from `open`, or remove the node. `permit` may raise; nothing changes after it."""
-        old = None
+    async def commit(self, decide: Callable[[], Mapping[str, Mount | None]]) -> None:
+        """Store mounts from `open` and remove nodes, all at once. Nothing changes after `decide` has run."""
+        replaced: list[Mount] = []
 
-        def decide() -> dict[str, Node | None]:
-            nonlocal old
-            permit()
-            old, self._prepared = self.mounts.get(path), new
-            return {path: new.node if new else None}
+        def changes() -> dict[str, Node | None]:
+            self._prepared = dict(decide())
+            replaced.extend(self.mounts[path] for path in self._prepared if path in self._stored.all)
+            return {path: new.node if new else None for path, new in self._prepared.items()}
 
-        await self._stored.change(decide)
-        if old:
+        await self._stored.change(changes)
+        for old in replaced:
             await old.closed.wait()
 
     def _reopen(self, node: Node) -> Mount:
@@ -145,7 +154,7 @@ class Registry(Service):
             return Mount(self._clock, node, _Broken(error.message))
 
     def _stored_changed(self, path: str, before: Node | None, node: Node | None) -> None:
-        old, prepared, self._prepared = self.mounts.get(path), self._prepared, None
+        old, prepared = self.mounts.get(path), self._prepared.pop(path, None)
         if node is None:
             self._vacate(path)
         else:

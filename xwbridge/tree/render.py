@@ -87,6 +87,7 @@ def _dsl_command(command: CommandHelp) -> Iterator[str]:
         "result": command.output_schema and _compact(command.output_schema).decode(errors="replace"),
         "returns": command.returns,
         "scope": command.scope,
+        "delivery": command.delivery,
         "effect": command.effect,
     }
     for name, value in attributes.items():
@@ -130,6 +131,7 @@ def _markdown_command(command: CommandHelp, is_index: bool) -> Iterator[str]:
     facts = {
         "URL": f"`POST {command.path}`",
         "Scope": command.scope,
+        "Delivery": command.delivery,
         "Effect": command.effect,
         "Confirm": "ask a person first" if command.confirm else None,
         "Returns": command.returns,

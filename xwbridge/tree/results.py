@@ -1,5 +1,7 @@
 """What a command returns, as the JSON that a direct call answers with."""
 
+from typing import Literal
+
 import msgspec
 from attrs import frozen
 from msgspec import Raw
@@ -16,6 +18,14 @@ class McpResult:
     whole: Raw
     #: The value for a direct call, if it is not to be derived from `whole`.
     value: Raw | None = None
+
+
+@frozen
+class Delivered:
+    """The answer to a call that chose its delivery: the device's result, or the queued operation."""
+
+    way: Literal["realtime", "mailbox"]
+    value: object
 
 
 class _Parts(msgspec.Struct, rename="camel"):

@@ -7,7 +7,7 @@ from twisted.internet.defer import gatherResults
 
 from xwbridge.access.keys import Key
 from xwbridge.tree import permissions
-from xwbridge.tree.commands import Arguments, Call, Command
+from xwbridge.tree.commands import DELIVERY_KEY, Arguments, Call, Command
 from xwbridge.tree.errors import invalid, not_found, parse
 from xwbridge.tree.mount import Mount
 from xwbridge.tree.registry import Registry
@@ -47,7 +47,7 @@ class Tree:
     async def invoke(self, command: Command, arguments: Arguments, call: Call) -> object:
         """Run a command that `resolve` has just given. `results.to_json` encodes what it returns."""
         for name in arguments:
-            if name.startswith("~"):
+            if name.startswith("~") and not (name == DELIVERY_KEY and command.delivery):
                 raise invalid(f"`{name}` is a control key that this command does not take")
         return await command.run(arguments, call)
 

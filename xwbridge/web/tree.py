@@ -6,11 +6,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
+from attrs import evolve
 from twisted.web.server import NOT_DONE_YET
 
 from xwbridge.tree import paths, render, results
 from xwbridge.tree.answers import Answers
-from xwbridge.tree.commands import OK, Call
+from xwbridge.tree.commands import OK, Call, Queueing
 from xwbridge.tree.errors import HtbpError, invalid, not_found, parse
 from xwbridge.tree.feedback import Ballot, Feedback, Submission
 from xwbridge.tree.help import DEFAULT_DEPTH, Guide
@@ -85,9 +86,15 @@ class TreeResource(HtbpResource):
 
     async def _call(self, request: Request, target: _Target) -> None:
         command = await self._tree.resolve(request.key, target.path)
-        result = results.to_json(
-            await self._tree.invoke(command, parse_arguments(request.body), _caller(request))
-        )
+        call = evolve(_caller(request), queueing=_queueing(request)) if command.delivery else _caller(request)
+        value = await self._tree.invoke(command, parse_arguments(request.body), call)
+        if isinstance(value, results.Delivered):
+            request.setHeader(b"X-Tb-Delivery", value.way)
+            if value.way == "mailbox":
+                request.respond(202, JSON, results.to_json(value.value))
+                return
+            value = value.value
+        result = results.to_json(value)
         if _form(request.header(b"accept")) == "json":
             request.respond(200, JSON, result)
         else:
@@ -160,6 +167,11 @@ class TreeResource(HtbpResource):
 
 def _caller(request: Request) -> Call:
     return Call(request.key, lambda: request.base_url, origin=lambda: request.own_origin)
+
+
+def _queueing(request: Request) -> Queueing:
+    keys = request.requestHeaders.getRawHeaders(b"x-tb-idempotency-key")
+    return Queueing(request.query, keys[-1].decode("latin-1") if keys else None)
 
 
 def _form(accept: bytes) -> Form:

@@ -7,7 +7,7 @@ from typing import Any
 import jsonschema_rs
 from msgspec import Raw
 
-from xwbridge.tree.commands import Arguments
+from xwbridge.tree.commands import DELIVERY_KEY, Arguments
 from xwbridge.wire import json
 from xwbridge.wire.mcp.headers import Marks, marks_of
 
@@ -24,7 +24,8 @@ def problem_with(arguments: Arguments, schema: Raw) -> str | None:
     validator = _validator(bytes(schema)) if len(schema) <= MAX_SCHEMA_BYTES else None
     try:
         if validator:
-            validator.validate(json.decode(json.encode(arguments), object))
+            own = {name: value for name, value in arguments.items() if name != DELIVERY_KEY}
+            validator.validate(json.decode(json.encode(own), object))
     except jsonschema_rs.ValidationError as error:
         place = "/".join(map(str, error.instance_path))
         return f"{place}{place and ': '}{error.message}"[:MAX_PROBLEM_CHARACTERS]

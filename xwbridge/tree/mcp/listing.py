@@ -7,7 +7,7 @@ from twisted.internet.task import deferLater
 
 from xwbridge.access.keys import Key
 from xwbridge.tree import paths, permissions
-from xwbridge.tree.commands import Command
+from xwbridge.tree.commands import DELIVERY_KEY, Command
 from xwbridge.tree.errors import HtbpError, not_found
 from xwbridge.tree.mcp import names
 from xwbridge.tree.mount import Mount
@@ -17,6 +17,12 @@ from xwbridge.wire import json
 
 #: How many tools are described before other work gets a turn.
 SLICE = 1000
+
+# In words, since model APIs refuse a whole request over a schema property with `~` in its name.
+_QUEUEING = {
+    "mailbox": f'\n\nThis tool only queues: add "{DELIVERY_KEY}": "mailbox" to its arguments.',
+    "both": f'\n\nAdd "{DELIVERY_KEY}": "fallback" to the arguments to queue it if the device is offline.',
+}
 
 #: A tool's name, and its definition as JSON.
 Entry = tuple[str, bytes]
@@ -95,7 +101,8 @@ def definition(name: str, description: str, command: Command) -> dict[str, objec
 
 def _entry(node: str, command: Command, root: str) -> Entry:
     name = names.name_of(node, command.name, root)
-    tool = definition(name, f"{command.description}\n\nHTBP /{node}/{command.name}".lstrip(), command)
+    about = command.description + _QUEUEING.get(command.delivery or "", "")
+    tool = definition(name, f"{about}\n\nHTBP /{node}/{command.name}".lstrip(), command)
     tool["_meta"] = {"io.tool-bridge/path": node, "io.tool-bridge/command": command.name}
     return name, json.encode(tool)
 

@@ -5,13 +5,15 @@ from typing import Any
 from msgspec import Raw
 
 from xwbridge.tree.errors import HtbpError, unavailable
-from xwbridge.tree.results import McpResult
+from xwbridge.tree.results import Delivered, McpResult
 from xwbridge.wire import json
 
 
 def tool_result(result: object, *, modern: bool) -> dict[str, Any]:
     if isinstance(result, McpResult):
         return _passed_on(result.whole, modern)
+    if isinstance(result, Delivered):
+        result = {"delivery": result.way, "operation" if result.way == "mailbox" else "result": result.value}
     value = json.encode(result).strip()
     if value.startswith(b"{"):
         return {"content": _as_text(value), "structuredContent": Raw(value)}
