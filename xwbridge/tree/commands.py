@@ -138,7 +138,11 @@ def _declarations(owner: type) -> list[tuple[str, type, dict[str, Any]]]:
 def _plain(schema: Any, definitions: dict[str, Any]) -> Any:
     if not isinstance(schema, dict):
         return schema
-    plain = {key: value for key, value in schema.items() if key != "title" and value is not None}
+    plain = {
+        key: value
+        for key, value in schema.items()
+        if key not in ("title", "discriminator") and value is not None
+    }
     if reference := plain.pop("$ref", None):
         plain = definitions[reference.rpartition("/")[2]] | plain
         # A class's docstring is written for us, and its default is an object of defaults.
