@@ -1,0 +1,1 @@
+"""Devices: machines that dial in over a WebSocket, and serve nodes of the tree through it."""

@@ -1,0 +1,1 @@
+"""Calls that wait in the database until their device comes to fetch them."""

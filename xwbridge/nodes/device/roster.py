@@ -1,0 +1,140 @@
+"""Devices come and go: a hello writes their nodes, and a long absence removes them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import Connection, select
+from twisted.application.service import Service
+from twisted.internet.defer import Deferred
+from twisted.internet.task import LoopingCall
+
+from xwbridge.access.keys import Key
+from xwbridge.nodes.device.frames import Hello
+from xwbridge.nodes.device.hello import nodes_of
+from xwbridge.nodes.device.hub import Hub, Line
+from xwbridge.storage import bulk
+from xwbridge.storage.database import Database, StorageFailure
+from xwbridge.storage.schema.devices import sightings
+from xwbridge.tree import paths
+from xwbridge.tree.errors import conflict
+from xwbridge.tree.node import DeviceMark, Node
+from xwbridge.tree.registrar import Registrar
+from xwbridge.tree.registry import Registry
+from xwbridge.wire.waiting import spawn
+
+SWEEP_SECONDS = 30
+
+
+class Roster(Service):
+    """Make it before the reactor runs, and start it after the registry."""
+
+    def __init__(
+        self,
+        clock: Any,
+        database: Database,
+        registry: Registry,
+        registrar: Registrar,
+        hub: Hub,
+        reclaim_seconds: float,
+    ) -> None:
+        self.permit = registrar.permit
+        self._clock, self._database, self._registry, self._registrar = clock, database, registry, registrar
+        self._hub, self._reclaim_seconds = hub, reclaim_seconds
+        self._saved: dict[str, float] = database.at_start(_load_txn)
+        hub.last_seen.update(self._saved)
+        self._sweeps = LoopingCall(lambda: spawn(self._sweep()))
+        self._sweeps.clock = clock
+
+    def startService(self) -> None:
+        super().startService()
+        # Not at once: after a long stop, devices get the time to come back.
+        self._sweeps.start(min(SWEEP_SECONDS, self._reclaim_seconds), now=False)
+
+    def stopService(self) -> Deferred[Any]:
+        super().stopService()
+        self._sweeps.stop()
+        for line in list(self._hub.lines.values()):
+            line.close()
+        return spawn(self._save())
+
+    async def enrol(self, key: Key, hello: Hello) -> DeviceMark:
+        """Make the tree show what the hello exposes, and nothing that an earlier one did."""
+        wanted = f"device/{hello.device_id}" if hello.mount_path is None else hello.mount_path
+        device = DeviceMark(hello.device_id, paths.normalise(wanted))
+        nodes = nodes_of(device, hello.expose)
+        kept = {node.path for node in nodes}
+
+        def obsolete() -> list[str]:
+            earlier = self._displaced(key, device, kept)
+            self._hub.last_seen[device.id] = self._clock.seconds()  # Or a sweep could come before `attach`.
+            return [node.path for each in earlier for node in self._nodes_of(each) if node.path not in kept]
+
+        await self._registrar.write_for_device(key, device, nodes, obsolete)
+        return device
+
+    def attach(self, device: DeviceMark, line: Line) -> None:
+        older, self._hub.lines[device.id] = self._hub.lines.get(device.id), line
+        if older:
+            older.close()
+        self._registry.announce(device.mount_path)
+
+    def detach(self, device: DeviceMark, line: Line) -> None:
+        if self._hub.lines.get(device.id) is line:
+            del self._hub.lines[device.id]
+            self._hub.last_seen[device.id] = line.seen_at
+            self._registry.announce(device.mount_path)
+
+    def _displaced(self, key: Key, device: DeviceMark, wanted: set[str]) -> set[DeviceMark]:
+        """This device's earlier mount, and devices that are offline and in its way."""
+        marks = set()
+        if (root := self._hub.roots.get(device.id)) and root.device:
+            if root.registered_by != key.id and not key.may("admin", root.path):
+                raise conflict(f"The id `{device.id}` belongs to a device with another key")
+            marks.add(root.device)
+        for path in wanted:
+            mount = self._registry.mounts.get(path)
+            if mount and (other := mount.node.device) and other.id != device.id:
+                if other.id in self._hub.lines:
+                    raise conflict(f"`{path}` belongs to the device `{other.id}`, which is connected")
+                marks.add(other)
+        return marks
+
+    def _nodes_of(self, device: DeviceMark) -> Iterator[Node]:
+        waiting = [mount] if (mount := self._registry.mounts.get(device.mount_path)) else []
+        for mount in waiting:
+            waiting += self._registry.children(mount.path)
+            if mount.node.device == device:
+                yield mount.node
+
+    async def _sweep(self) -> None:
+        with suppress(StorageFailure):  # It has been logged, and the next sweep tries again.
+            await self._registry.commit(lambda: {node.path: None for node in self._abandoned()})
+        await self._save()
+        if connected := next((root for id, root in self._hub.roots.items() if id in self._hub.lines), None):
+            self._registry.announce(connected.path)  # Outlines that are kept say when it was last seen.
+
+    def _abandoned(self) -> Iterator[Node]:
+        cutoff = self._clock.seconds() - self._reclaim_seconds
+        for id, root in self._hub.roots.items():
+            if root.device and id not in self._hub.lines and self._hub.last_seen[id] <= cutoff:
+                yield from self._nodes_of(root.device)
+
+    async def _save(self) -> None:
+        hub, recently = self._hub, self._clock.seconds() - SWEEP_SECONDS
+        hub.last_seen = {id: at for id, at in hub.last_seen.items() if id in hub.roots or at > recently}
+        seen = hub.last_seen | {id: line.seen_at for id, line in hub.lines.items()}
+        if seen != self._saved:
+            with suppress(StorageFailure):
+                await self._database.write(_save_txn, self._saved, seen)
+                self._saved = seen
+
+
+def _load_txn(connection: Connection) -> dict[str, float]:
+    return {row.device_id: row.seen_at for row in connection.execute(select(sightings))}
+
+
+def _save_txn(connection: Connection, before: dict[str, float], seen: dict[str, float]) -> None:
+    bulk.insert(connection, sightings, [*(seen.items() - before.items())], replace=True)
+    for id in before.keys() - seen.keys():
+        connection.execute(sightings.delete().where(sightings.c.device_id == id))
