@@ -1,0 +1,34 @@
+"""The `xwbridge` command. A subcommand's module is imported only when it runs, so `--help` is quick."""
+
+from importlib import import_module
+
+import click
+
+from xwbridge import __version__
+
+#: By name: the `click` command, as `module:attribute` under this package, and its line in `--help`.
+COMMANDS = {
+    "device": ("device.command:device", "Connect this machine to a bridge, as a device."),
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, attribute = COMMANDS[cmd_name][0].partition(":")
+        command: click.Command = getattr(import_module(f"{__name__}.{module}"), attribute)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="xwbridge")
+def main() -> None:
+    """Coding agents and tools behind one address. The daemon itself runs as `twistd xwbridge`."""

@@ -1,0 +1,3 @@
+from xwbridge.cli import main
+
+main(prog_name="xwbridge")
