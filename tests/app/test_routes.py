@@ -1,11 +1,11 @@
 import json
 
 import pytest
-from tests.support.scripted_gateway import ScriptedGateway
 
 from tests.support import scripted_agent
 from tests.support.app import App, august_prompt
 from tests.support.daemon import Daemon
+from tests.support.scripted_gateway import ScriptedGateway
 
 SKILLS = [
     {"id": "pdf", "label": "PDF", "description": "Read and merge PDF documents", "installed": True},

@@ -7,6 +7,7 @@ from attrs import frozen
 from sqlalchemy import Connection, Row, bindparam, func, select
 
 from xwbridge.agents.records import Request, Result, SessionState
+from xwbridge.storage import bulk
 from xwbridge.storage.schema.sessions import results, sessions, turns, updates
 from xwbridge.wire import json
 
@@ -39,9 +40,7 @@ class StoredTurn:
 
 _last_seq = select(func.max(updates.c.seq)).where(updates.c.session == sessions.c.key).scalar_subquery()
 _sessions = select(sessions, _last_seq.label("last_seq"))
-_named = _sessions.where(
-    sessions.c.owner == bindparam("owner"), sessions.c.id.in_(bindparam("ids", expanding=True))
-)
+_named = _sessions.where(sessions.c.owner == bindparam("owner"), sessions.c.id == bindparam("id"))
 _turns = select(turns.c.number, turns.c.request, results.c.result).outerjoin(
     results, (results.c.session == turns.c.session) & (results.c.number == turns.c.number)
 )
@@ -49,12 +48,14 @@ _turns = select(turns.c.number, turns.c.request, results.c.result).outerjoin(
 
 def find_sessions(connection: Connection, names: list[tuple[str, str]]) -> list[StoredSession | None]:
     """The session for each owner and id."""
-    found = {}
-    for owner in {owner for owner, _ in names}:
-        ids = [session_id for whose, session_id in names if whose == owner]
-        for row in connection.execute(_named, {"owner": owner, "ids": ids}):
-            found[owner, row.id] = _session(row)
-    return [found.get(name) for name in names]
+    # Most are new, and that is quickly told.
+    known = bulk.present(connection, (sessions.c.owner, sessions.c.id), names)
+    return [
+        _session(connection.execute(_named, {"owner": owner, "id": id}).one())
+        if (owner, id) in known
+        else None
+        for owner, id in names
+    ]
 
 
 def list_sessions(connection: Connection, owner: str, before: int | None, limit: int) -> list[StoredSession]:

@@ -1,10 +1,11 @@
-"""Inserts for the hot path: many rows in one statement, with none of SQLAlchemy's work for each row."""
+"""Statements for the hot path. They go straight to the driver, since SQLAlchemy costs more than they do."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
+from typing import Any
 
-from sqlalchemy import Connection, Dialect, Table
+from sqlalchemy import Column, Connection, Dialect, Table
 
 Row = tuple[object, ...]
 
@@ -14,17 +15,43 @@ ROWS_PER_STATEMENT = 64
 
 def insert(connection: Connection, table: Table, rows: Sequence[Row], *, replace: bool = False) -> None:
     """Rows hold every column, in order. With `replace`, each primary key may appear only once."""
-    for start in range(0, len(rows), ROWS_PER_STATEMENT):
-        chunk = rows[start : start + ROWS_PER_STATEMENT]
-        statement = _statement(connection.dialect, table, len(chunk), replace)
-        connection.exec_driver_sql(statement, tuple(chain.from_iterable(chunk)))
+    cursor = connection.connection.cursor()
+    for chunk in _chunks(rows):
+        cursor.execute(_insert(connection.dialect, table, len(chunk), replace), tuple(chain(*chunk)))
+
+
+def present(connection: Connection, columns: tuple[Column[Any], ...], rows: Sequence[Row]) -> set[Row]:
+    """Those of `rows` that these columns hold. They need an index."""
+    cursor, found = connection.connection.cursor(), set[Row]()
+    for chunk in _chunks(rows):
+        cursor.execute(_present(connection.dialect, columns, len(chunk)), tuple(chain(*chunk)))
+        found.update(map(tuple, cursor.fetchall()))
+    return found
+
+
+def _chunks(rows: Sequence[Row]) -> list[Sequence[Row]]:
+    return [rows[start : start + ROWS_PER_STATEMENT] for start in range(0, len(rows), ROWS_PER_STATEMENT)]
+
+
+def _marker(dialect: Dialect) -> str:
+    return "?" if dialect.paramstyle == "qmark" else "%s"
 
 
 @lru_cache(maxsize=1024)
-def _statement(dialect: Dialect, table: Table, count: int, replace: bool) -> str:
+def _present(dialect: Dialect, columns: tuple[Column[Any], ...], count: int) -> str:
+    quote = dialect.identifier_preparer.quote
+    names = [quote(column.name) for column in columns]
+    match = " AND ".join(f"{name} = {_marker(dialect)}" for name in names)
+    return (
+        f"SELECT {', '.join(names)} FROM {quote(columns[0].table.name)} WHERE {' OR '.join([match] * count)}"
+    )
+
+
+@lru_cache(maxsize=1024)
+def _insert(dialect: Dialect, table: Table, count: int, replace: bool) -> str:
     quote = dialect.identifier_preparer.quote
     names = [quote(column.name) for column in table.columns]
-    row = f"({', '.join(['?' if dialect.paramstyle == 'qmark' else '%s'] * len(names))})"
+    row = f"({', '.join([_marker(dialect)] * len(names))})"
     statement = f"INSERT INTO {quote(table.name)} ({', '.join(names)}) VALUES {', '.join([row] * count)}"
     if replace:
         keys = [quote(column.name) for column in table.primary_key]

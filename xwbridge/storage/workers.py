@@ -13,8 +13,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-GATHER_SECONDS_EACH = 0.0005
-MAX_GATHER_SECONDS = 0.004
+GATHER_SECONDS = 0.001
 
 log = Logger()
 
@@ -88,7 +87,7 @@ class Batcher(Generic[Item, T]):
     def _start(self) -> None:
         items, listeners, self._items, self._listeners = self._items, self._listeners, [], []
         # A lone caller never waits. In a crowd, a moment's wait saves many trips.
-        self._pause = min((len(items) - 1) * GATHER_SECONDS_EACH, MAX_GATHER_SECONDS)
+        self._pause = GATHER_SECONDS if len(items) > 1 else 0
         self._run(items).addBoth(self._finish, listeners)
 
     def _finish(self, outcome: Any, listeners: list[Callable[[T | Failure], object]]) -> None:

@@ -120,7 +120,9 @@ class AdapterProvider(Provider):
             )
             handle = ""
         message = result.message if isinstance(result.message, str) else None
-        return Outcome(result.output or result.summary or message or None, result.resolved_model or "", handle)
+        return Outcome(
+            result.output or result.summary or message or None, result.resolved_model or "", handle
+        )
 
     async def _send(self, task: Task, relay: Relay) -> TaskResult:
         """A durable adapter takes the same request again as a wish to follow the first."""
