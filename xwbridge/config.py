@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from ipaddress import IPv6Address
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
@@ -135,6 +136,38 @@ class StorageSettings:
     s3: S3Settings | None = None
 
 
+def bare_host(text: str) -> str:
+    """A host name or IP address in its one spelling. Raises `ValueError`."""
+    host = text.strip().lower().removesuffix(".")
+    if re.fullmatch(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*", host) and len(host) <= 253:
+        return host
+    try:
+        return str(IPv6Address(host.removeprefix("[").removesuffix("]")))
+    except ValueError:
+        raise ValueError(f"{text[:300]!r} is not a bare ASCII host, with no scheme, port or path") from None
+
+
+@frozen(kw_only=True)
+class FederationSettings:
+    #: Hosts that `remote` nodes may name, besides those added through `system/federation`.
+    allowlist: tuple[str, ...] = ()
+    max_hops: Annotated[int, msgspec.Meta(gt=0, le=16)] = 4
+    search_concurrency: Annotated[int, msgspec.Meta(gt=0, le=64)] = 4
+    search_max_sources: Annotated[int, msgspec.Meta(gt=0, le=256)] = 16
+    search_deadline_ms: Count = 2500
+    search_max_response_bytes: Count = 512 << 10
+    search_min_child_work_ms: Count = 200
+    search_return_reserve_ms: Count = 100
+    search_session_ttl_sec: Count = 300
+
+    def __attrs_post_init__(self) -> None:
+        for host in self.allowlist:
+            try:
+                bare_host(host)
+            except ValueError as error:
+                raise _Invalid("allowlist", str(error)) from None
+
+
 @frozen(kw_only=True)
 class DevicesSettings:
     call_seconds: Positive = 60
@@ -159,6 +192,7 @@ class Settings:
     mcp_servers: Mapping[str, McpServerSettings] = field(factory=dict)
     storage: StorageSettings = StorageSettings()
     devices: DevicesSettings = DevicesSettings()
+    federation: FederationSettings = FederationSettings()
 
     def __attrs_post_init__(self) -> None:
         if self.public_url:
