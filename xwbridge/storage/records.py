@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
 from sqlalchemy import Connection, Table, select
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.defer import Deferred
 
 from xwbridge.storage.database import Database
 from xwbridge.wire import json
+from xwbridge.wire.lock import Lock
 
 T = TypeVar("T")
 
@@ -26,7 +27,7 @@ class Records(Generic[T]):
         on_change: Callable[[str, T | None, T | None], object] | None = None,
     ) -> None:
         self._database, self._table, self._on_change = database, table, on_change
-        self._lock = DeferredLock()
+        self._lock = Lock()
         rows = database.at_start(lambda connection: connection.execute(select(table)).all())
         #: What has been committed. Only this class changes it.
         self.all: dict[str, T] = {id: json.decode(body, shape) for id, body in rows}

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-from twisted.internet.defer import DeferredLock
-
 from xwbridge.access.keys import Keyring
 from xwbridge.access.secrets import Secrets
 from xwbridge.nodes.plugin.client import PluginClient
@@ -13,6 +11,7 @@ from xwbridge.storage.records import Records
 from xwbridge.storage.schema.plugins import plugins
 from xwbridge.tree.errors import conflict, unavailable
 from xwbridge.tree.upstreams import Authenticated, Upstreams
+from xwbridge.wire.lock import Lock
 from xwbridge.wire.shapes import Shape
 
 
@@ -37,7 +36,7 @@ class Plugins:
         self.watchers: set[Callable[[str], None]] = set()
         self._keyring, self._secrets = keyring, secrets
         self._stored = Records(database, plugins, Plugin, self._changed)
-        self._lock = DeferredLock()
+        self._lock = Lock()
         self.all = self._stored.all
 
     async def save(
