@@ -49,6 +49,11 @@ class Response:
     body: bytes
 
 
+def header(headers: Headers, name: str) -> str:
+    """All its values, or "". Twisted's own decoding raises for bytes that are not UTF-8."""
+    return b", ".join(headers.getRawHeaders(name.encode(), ())).decode("latin-1")
+
+
 class HttpClient:
     """Never reaches a link-local address, and with `public_only` nothing but public HTTPS."""
 

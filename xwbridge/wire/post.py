@@ -1,7 +1,6 @@
 """One HTTP POST as a channel: the request goes out, and what comes back is JSON or server-sent events."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.python.failure import Failure
@@ -9,9 +8,9 @@ from twisted.web.http_headers import Headers
 
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Channel
 from xwbridge.wire.framing import EventFramer
-from xwbridge.wire.http import HttpClient, Response
+from xwbridge.wire.http import HttpClient, Response, header
 
-_HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+MEDIA = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 #: A stream holds updates as well as the result.
 _MAX_STREAM_BYTES = 4 * MAX_MESSAGE_BYTES
 
@@ -19,36 +18,48 @@ _MAX_STREAM_BYTES = 4 * MAX_MESSAGE_BYTES
 class Post(Channel):
     """It carries one request, and closes when the response has been read."""
 
-    def __init__(self, http: HttpClient, url: str, headers: Mapping[str, str], timeout: float) -> None:
+    def __init__(
+        self,
+        http: HttpClient,
+        url: str,
+        headers: Mapping[str, str],
+        timeout: float,
+        limit: int = _MAX_STREAM_BYTES,
+    ) -> None:
         super().__init__()
-        self._http, self._url, self._headers, self._timeout = http, url, {**_HEADERS, **headers}, timeout
-        self._exchange: Deferred[Any] | None = None
+        #: What ended the request early, if anything did.
+        self.problem: BaseException | None = None
+        self._http, self._url, self._headers = http, url, {**MEDIA, **headers}
+        self._timeout, self._limit = timeout, limit
+        self._posting: Deferred[None] | None = None
+        self._events: EventFramer | None = None
 
     def send(self, message: bytes) -> None:
-        if self._exchange is None:
-            posting = self._http.request(
-                "POST",
-                self._url,
-                self._headers,
-                message,
-                timeout=self._timeout,
-                limit=_MAX_STREAM_BYTES,
-                stream=self._read_head,
-            )
-            self._exchange = (
-                Deferred.fromCoroutine(posting).addCallback(self._read_body).addErrback(self._fail)
-            )
+        if self._posting is None:
+            self._posting = Deferred.fromCoroutine(self._post(message)).addErrback(self._fail)
 
     def close(self) -> None:
-        if self._exchange:
-            self._exchange.cancel()
+        if self._posting:
+            self._posting.cancel()
         self.closed.fire("it was dropped")
 
+    async def _post(self, message: bytes) -> None:
+        response = await self._http.request(
+            "POST",
+            self._url,
+            self._headers,
+            message,
+            timeout=self._timeout,
+            limit=self._limit,
+            stream=self._read_head,
+        )
+        self.closed.fire(await self._finish(response))
+        del self.receiver  # Without that cycle, the request and its answer are freed at once.
+
     def _read_head(self, status: int, head: Headers) -> Callable[[bytes], None] | None:
-        content_type = head.getRawHeaders("content-type", [""])[0]
-        if status != 200 or not content_type.lower().startswith("text/event-stream"):
+        if status != 200 or not header(head, "Content-Type").lower().startswith("text/event-stream"):
             return None
-        events = EventFramer(MAX_MESSAGE_BYTES)
+        events = self._events = EventFramer(MAX_MESSAGE_BYTES)
 
         def read(data: bytes) -> None:
             for event in events.feed(data):
@@ -57,12 +68,14 @@ class Post(Channel):
 
         return read
 
-    def _read_body(self, response: Response) -> None:
-        if response.status == 200 and response.body:
+    async def _finish(self, response: Response) -> str:
+        """Take the response, less any events. Returns what to tell whoever still has no answer."""
+        if response.status != 200:
+            return f"it answered HTTP {response.status}"
+        if response.body:
             self.receiver(response.body)
-        self.closed.fire(
-            "its reply held no answer" if response.status == 200 else f"it answered HTTP {response.status}"
-        )
+        return "its reply held no answer"
 
     def _fail(self, failure: Failure) -> None:
+        self.problem = failure.value
         self.closed.fire("it was dropped" if failure.check(CancelledError) else failure.getErrorMessage())

@@ -7,17 +7,17 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from msgspec import UNSET
-from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.defer import CancelledError
 from twisted.internet.task import deferLater
-from twisted.python.failure import Failure
 from twisted.web.http_headers import Headers
 
 from xwbridge.wire import json, jsonrpc
-from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Channel, Disconnected
-from xwbridge.wire.framing import EventFramer, TooLong
-from xwbridge.wire.http import HttpClient, NotSent, Response
+from xwbridge.wire.channel import Disconnected
+from xwbridge.wire.framing import TooLong
+from xwbridge.wire.http import HttpClient, NotSent, Response, Stream, header
 from xwbridge.wire.mcp import headers, shapes
 from xwbridge.wire.mcp.client import Client, Refused, Unusable
+from xwbridge.wire.post import MEDIA, Post
 from xwbridge.wire.waiting import spawn
 
 T = TypeVar("T")
@@ -30,7 +30,6 @@ RETRY_SECONDS, MIN_RETRY_SECONDS = 1, 0.1
 #: Each answer to a server's own request costs us a POST.
 MAX_REPLIES_PER_STREAM = 256
 
-_MEDIA = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 #: With status 400 or 404, these still speak of the request, and not of the session or the era.
 _VERDICTS = (
     jsonrpc.INVALID_PARAMS,
@@ -45,7 +44,7 @@ class HttpConversation(Client):
         self, clock: Any, http: HttpClient, url: str, limit: int, tools_changed: Callable[[], object]
     ) -> None:
         super().__init__(tools_changed)
-        self.clock, self._http, self._url, self._limit = clock, http, url, limit
+        self.clock, self.http, self.url, self.limit = clock, http, url, limit
         #: The mount's own headers, its credential among them.
         self.credentials: Mapping[str, str] = {}
         self.session_id = ""
@@ -74,17 +73,24 @@ class HttpConversation(Client):
     async def notify(self, method: str, params: object) -> None:
         await self.request("POST", jsonrpc.notification(method, params), {}, NOTICE_SECONDS)
 
-    def request(
-        self, verb: str, body: bytes | None, extra: Mapping[str, str], timeout: float, stream: Any = None
-    ) -> Awaitable[Response]:
-        sent = {**self.credentials, **_MEDIA, **extra}
+    def sent_headers(self, extra: Mapping[str, str]) -> dict[str, str]:
+        sent = {**self.credentials, **MEDIA, **extra}
         if self.version:
             sent[headers.VERSION] = self.version
         if self.session_id:
             sent[headers.SESSION] = self.session_id
-        return self._http.request(
-            verb, self._url, sent, body, timeout=timeout, limit=self._limit, stream=stream
-        )
+        return sent
+
+    def request(
+        self,
+        verb: str,
+        body: bytes | None,
+        extra: Mapping[str, str],
+        timeout: float,
+        stream: Stream | None = None,
+    ) -> Awaitable[Response]:
+        sent = self.sent_headers(extra)
+        return self.http.request(verb, self.url, sent, body, timeout=timeout, limit=self.limit, stream=stream)
 
     async def tell(self, verb: str, body: bytes | None = None) -> None:
         """A request whose outcome changes nothing."""
@@ -102,30 +108,23 @@ class _QuietPeer(jsonrpc.Peer):
         """Not logged: a web server's error page may repeat our credential."""
 
 
-class _Exchange(Channel):
-    """One request and whatever comes back in its response."""
+class _Exchange(Post):
+    """A POST that also learns the session, answers the server's own requests, and resumes its stream."""
 
     def __init__(
         self, conversation: HttpConversation, routing: Mapping[str, str], timeout: float, opens_session: bool
     ) -> None:
-        super().__init__()
-        self.problem: Any = None
-        self._conversation, self._routing, self._timeout = conversation, routing, timeout
-        self._opens_session = opens_session
-        self._events: EventFramer | None = None
+        sent = conversation.sent_headers(routing)
+        super().__init__(conversation.http, conversation.url, sent, timeout, conversation.limit)
+        self._conversation, self._opens_session = conversation, opens_session
+        self._deadline = conversation.clock.seconds() + timeout
         self._wanted = True
         self._replies = 0
-
-    def send(self, message: bytes) -> None:
-        self._posting = Deferred.fromCoroutine(self._post(message)).addErrback(self._fail)
 
     def reply(self, message: bytes, error_code: int = 0) -> None:
         self._replies += 1
         if self._replies <= MAX_REPLIES_PER_STREAM:
             spawn(self._conversation.tell("POST", message))
-
-    def close(self) -> None:
-        self._posting.cancel()
 
     def linger(self) -> None:
         """Nobody waits for the answer any longer."""
@@ -135,45 +134,30 @@ class _Exchange(Channel):
             self.closed.listen(lambda _: timer.active() and timer.cancel())
 
     def _read_head(self, status: int, head: Headers) -> Callable[[bytes], None] | None:
-        if status != 200:
-            return None
-        if self._opens_session:
-            self._conversation.session_id = _header(head, headers.SESSION)
-        if not _header(head, "Content-Type").lower().startswith("text/event-stream"):
-            return None
-        events = self._events = EventFramer(MAX_MESSAGE_BYTES)
+        if status == 200 and self._opens_session:
+            self._conversation.session_id = header(head, headers.SESSION)
+        return super()._read_head(status, head)
 
-        def read(data: bytes) -> None:
-            for event in events.feed(data):
-                self.receiver(event)
-
-        return read
-
-    async def _post(self, message: bytes) -> None:
-        deadline = self._conversation.clock.seconds() + self._timeout
-        response = await self._conversation.request(
-            "POST", message, self._routing, self._timeout, self._read_head
-        )
+    async def _finish(self, response: Response) -> str:
         if response.status != 200 and not self._is_verdict(response):
-            raise Refused(response.status, _header(response.headers, "WWW-Authenticate"))
+            raise Refused(response.status, header(response.headers, "WWW-Authenticate"))
         if self._events is None:
             self.receiver(response.body)
             self.problem = Unusable("its response is not an MCP answer") if self._wanted else None
         elif self._conversation.version in shapes.LEGACY:
             # The request has arrived, so no failure here may pass for one that is safe to repeat.
             with suppress(Disconnected):
-                await self._resume(deadline)
-        self.closed.fire("its stream ended before the answer")
-        del self.receiver  # Without that cycle, the exchange is freed at once.
+                await self._resume()
+        return "its stream ended before the answer"
 
-    async def _resume(self, deadline: float) -> None:
+    async def _resume(self) -> None:
         """A legacy server may end a stream early, and send the rest to a GET that names its last event."""
         clock, fields = self._conversation.clock, dict[bytes, bytes]()
         while self._wanted and self._events:
             fields |= self._events.fields
             last, retry = fields.get(b"id", b""), fields.get(b"retry", b"")[:9]
             pause = max(int(retry) / 1000, MIN_RETRY_SECONDS) if retry.isdigit() else RETRY_SECONDS
-            if not re.fullmatch(rb"[ -~]+", last) or (left := deadline - clock.seconds() - pause) <= 0:
+            if not re.fullmatch(rb"[ -~]+", last) or (left := self._deadline - clock.seconds() - pause) <= 0:
                 return
             await deferLater(clock, pause)
             self._events = None
@@ -191,11 +175,3 @@ class _Exchange(Channel):
         code = getattr(frame.error, "code", None)
         negotiating = code == shapes.UNSUPPORTED_VERSION and not self._conversation.version
         return frame.id not in (None, UNSET) and (code in _VERDICTS or negotiating)
-
-    def _fail(self, failure: Failure) -> None:
-        self.problem = failure.value
-        self.closed.fire("the request failed")
-
-
-def _header(head: Headers, name: str) -> str:
-    return ", ".join(head.getRawHeaders(name, ()))
