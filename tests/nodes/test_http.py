@@ -40,7 +40,13 @@ def test_arguments_stay_data_in_a_query(admin, mount):
         echoed["target"]
         == "/find?tenant=1&q=a%26tenant%3D2&tag=x%20y&tag=2&on=true&where=%7B%22a%22%3A%201%7D"
     )
-    assert error_of(admin.post(path, {"q": "a", "tenant": 2})) == (400, "invalid_argument")
+    for name in ("tenant", "Tenant", "tenant[]"):
+        assert error_of(admin.post(path, {"q": "a", name: 2})) == (400, "invalid_argument")
+
+
+def test_arguments_too_large_for_a_url_are_refused_before_they_are_read(admin, mount):
+    path = mount(http_tool("get", "/find?tenant=1", "GET"))
+    assert "32 KiB" in admin.post(path, {"tenant": 2, "tag": [1] * 100_000}).json["message"]
 
 
 @pytest.mark.parametrize(
@@ -58,7 +64,11 @@ def test_a_path_argument_cannot_leave_its_place(admin, mount, upstream, argument
         ("application/problem+json", b'{"n": 12345678901234567890123, "f": 1.10}', None),
         ("text/plain", "文".encode(), '"文"'.encode()),
         ("text/plain; charset=ISO-8859-1", b"\xe9", '"é"'.encode()),
+        ("text/plain; charset=GB18030", "文".encode("gb18030"), '"文"'.encode()),
         ("text/plain; charset=base64", b"abcd", b'"abcd"'),
+        ("text/plain; charset=punycode", b"a-b", b'"a-b"'),
+        ("text/plain; charset=utf-7", b"+2AA-", b'"+2AA-"'),
+        ("text/plain; name=é", b"a", b'"a"'),
         ("application/json", b"not json", b'"not json"'),
         ("application/json", b"", b"null"),
     ],
@@ -166,6 +176,7 @@ def test_virtualize_hides_renames_prefixes_and_describes(admin, mount, root):
     [
         ({"endpoint": "example"}, "endpoint"),
         ({"endpoint": "http://127.0.0.1/?a=1"}, "query"),
+        ({"endpoint": "http://my_service.localhost"}, "underscore"),
         ({"tools": []}, "tools"),
         ({"tools": [http_tool("A"), http_tool("a")]}, "Two tools"),
         ({"tools": [http_tool("~help")]}, "~help"),

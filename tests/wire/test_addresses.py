@@ -45,6 +45,11 @@ def test_malformed_urls(url):
     assert url_problem(url, public_only=False)
 
 
+@pytest.mark.parametrize("host", ["a_b.test", "a-.test", "xn--a.test"])
+def test_a_name_that_cannot_be_dialled_is_refused(host):
+    assert "DNS name" in url_problem(f"https://{host}", public_only=False)
+
+
 @pytest.mark.parametrize(
     "url", ["http://a.test", "https://LocalHost.", "https://a.localhost", "https://[::1]:8"]
 )

@@ -22,13 +22,16 @@ from xwbridge.tree.upstreams import (
 from xwbridge.wire import json
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
-from xwbridge.wire.http import Response
+from xwbridge.wire.http import Response, header
 from xwbridge.wire.shapes import Strict
 
 MAX_URL_BYTES = 32 << 10
+#: More JSON than this is refused before it is encoded. An escape is up to six times as long as its text.
+_MAX_URL_JSON_BYTES = 6 * MAX_URL_BYTES
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
-_CHARSET = re.compile(r'charset="?([\w-]+)')
+# Python has other codecs, such as punycode, that take quadratic time or make text which JSON cannot hold.
+_CHARSET = re.compile(r'charset="?((?:iso|windows|latin|koi8|gb|big5|euc|shift|utf-16)[\w-]{0,8})')
 _HEADERS = {"User-Agent": f"xwbridge/{__version__}", "Accept": "application/json, */*;q=0.8"}
 _HEADERS_WITH_BODY = _HEADERS | {"Content-Type": "application/json"}
 
@@ -86,8 +89,7 @@ class HttpNode(Handler):
         else:
             body, headers = json.encode(rest), _HEADERS_WITH_BODY
         url = _join(self._config.endpoint, target)
-        if len(url) > MAX_URL_BYTES:
-            raise invalid(f"These arguments make the URL longer than {MAX_URL_BYTES >> 10} KiB")
+        _check_length(len(url))
         headers = headers | self._upstreams.credentials(self._config)
         try:
             response = await self._client.request(
@@ -104,6 +106,11 @@ def _effect(tool: HttpTool) -> Effect:
     return tool.effect or ("read" if tool.method == "GET" else "write")
 
 
+def _check_length(size: int, limit: int = MAX_URL_BYTES) -> None:
+    if size > limit:
+        raise invalid(f"These arguments make the URL longer than {MAX_URL_BYTES >> 10} KiB")
+
+
 def _join(endpoint: str, target: str) -> str:
     # The slash is what keeps a template from adding to the host's name.
     return endpoint + target if target[:1] in ("", "?") else f"{endpoint.rstrip('/')}/{target.lstrip('/')}"
@@ -116,6 +123,7 @@ def _fill(template: str, arguments: Arguments) -> tuple[str, Arguments]:
     parts[0::2] = [quote(literal, safe="/?&=%:@!$'()*+,;[]") for literal in parts[0::2]]
     if not names:
         return parts[0], arguments
+    _check_length(sum(len(arguments.get(name, b"")) for name in names), _MAX_URL_JSON_BYTES)
     parts[1::2] = [quote(_path_value(name, arguments), safe="") for name in names]
     target = "".join(parts)
     # Some servers decode a slash before they resolve dots, so an encoded one is no protection.
@@ -133,10 +141,12 @@ def _path_value(name: str, arguments: Arguments) -> str:
 
 def _with_query(target: str, arguments: Arguments) -> str:
     """An array repeats its name, an object goes as JSON, and null is left out."""
-    fixed = parse_qs(target.partition("?")[2], keep_blank_values=True)
+    _check_length(len(json.encode(arguments)), _MAX_URL_JSON_BYTES)
+    fixed = parse_qs(target.partition("?")[2].lower(), keep_blank_values=True)
     pairs = []
     for name, value in arguments.items():
-        if name in fixed:
+        # Some servers ignore a name's case, and some read `tenant[]` as `tenant`.
+        if name.lower() in fixed or name.lower().partition("[")[0] in fixed:
             raise invalid(f"The argument `{name}` is set by this tool, and cannot be given")
         items = parse(value, list[Raw]) if bytes(value).startswith(b"[") else [value]
         pairs += [(name, _as_text(item)) for item in items if bytes(item) != b"null"]
@@ -151,7 +161,7 @@ def _as_text(value: Raw) -> str:
 def _value(response: Response) -> object:
     if not response.body:
         return None
-    content_type = (response.headers.getRawHeaders("content-type") or [""])[-1].lower()
+    content_type = header(response.headers, "Content-Type").lower()
     try:
         if "json" in content_type and (response.body.isascii() or response.body.decode()):
             return json.decode(response.body, Raw)

@@ -1,8 +1,11 @@
 """Where outgoing requests may go."""
 
 import re
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import urlsplit
+
+import idna
 
 # Cloud metadata services that lie outside the link-local ranges.
 _METADATA = frozenset(map(ip_address, ("100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::254")))
@@ -32,15 +35,20 @@ def url_problem(url: str, public_only: bool) -> str | None:
         return "expected an http or https URL in ASCII, with a host and no user name or fragment"
     if public_only and parts.scheme != "https":
         return "plain HTTP must be mounted by a key with `admin` on the node's path"
-    is_localhost = f".{parts.hostname}".rstrip(".").endswith(".localhost")
     try:
-        return address_problem("127.0.0.1" if is_localhost else parts.hostname, public_only)
+        return address_problem(parts.hostname, public_only)
     except ValueError:
-        return None if _is_name(parts.hostname) else "the host is not a valid name"
+        return _name_problem(parts.hostname, public_only)
 
 
-def _is_name(host: str) -> bool:
-    return all(re.fullmatch(r"[\w-]{1,63}", label) for label in host.removesuffix(".").split("."))
+@lru_cache(maxsize=256)
+def _name_problem(host: str, public_only: bool) -> str | None:
+    try:
+        idna.encode(host)  # Twisted dials no other name.
+    except UnicodeError:
+        return "the host is not a valid DNS name, which has letters, digits and hyphens, and no underscore"
+    is_localhost = f".{host}".rstrip(".").endswith(".localhost")
+    return address_problem("127.0.0.1", public_only) if is_localhost else None
 
 
 def _destination(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
