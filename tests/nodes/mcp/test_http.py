@@ -212,13 +212,32 @@ def test_a_broken_config_is_refused_with_the_cause(admin, path, scripted, config
     assert cause in reply.json["message"]
 
 
-@pytest.mark.parametrize(("status", "cause"), [(404, "HTTP 404"), (200, "handshake"), (401, "credential")])
+@pytest.mark.parametrize(
+    ("status", "cause"), [(404, "HTTP 404"), (200, "handshake"), (401, "credential"), (307, "redirects")]
+)
 def test_a_url_that_cannot_work_is_refused_at_mount(admin, path, scripted, status, cause):
     server = scripted()
-    server.fault = lambda exchange: exchange.respond(status, b"<html>")
+    server.fault = lambda exchange: exchange.respond(status, b"<html>", WWW_Authenticate='Basic realm="é"')
     reply = admin.register(path, "mcp", url=server.url)
     assert error_of(reply) == (400, "invalid_argument")
     assert cause in reply.json["message"]
+
+
+def test_a_name_that_resolves_to_a_private_address_is_refused_at_mount(admin, path, scripted):
+    # The C library reads this host as 127.0.0.1, which shows only when it is resolved.
+    url = f"https://2130706433:{scripted().server_port}/mcp"
+    reply = admin.mint(allow(path, "read", "register")).register(path, "mcp", url=url)
+    assert (reply.status, "`admin`" in reply.text) == (400, True)
+
+
+@pytest.mark.parametrize(("count", "status", "logged"), [(10_000, 200, 1), (10_001, 500, 0)])
+def test_a_flood_of_malformed_tools_costs_little(admin, path, scripted, count, status, logged):
+    server = scripted()
+    admin.mount(path, "mcp", url=server.url)
+    server.fault = lambda exchange: exchange.answer(result={"tools": [1] * count})
+    before = admin.daemon.log.count("malformed MCP tool")
+    assert admin.get(f"{path}/~help").status == status
+    assert admin.daemon.log.count("malformed MCP tool") == before + logged
 
 
 def test_a_server_that_was_down_at_mount_serves_once_it_is_up(admin, path, scripted):

@@ -1,4 +1,5 @@
 import re
+from functools import reduce
 
 import pytest
 from hypothesis import example, given
@@ -26,6 +27,7 @@ def test_only_the_marked_arguments_that_are_present_are_repeated():
     marks = marks_of({"properties": {"count": marked("Count", "integer"), "options": inner}})
     arguments = {"count": Raw(b"3"), "options": Raw(b'{"dry": true, "zone": null}')}
     assert marked_values(marks, arguments) == {"mcp-param-count": "3", "mcp-param-dry": "true"}
+    assert marked_values(marks, {"count": Raw(b"1e999")}) == {}
 
 
 @pytest.mark.parametrize(
@@ -35,6 +37,8 @@ def test_only_the_marked_arguments_that_are_present_are_repeated():
         {"a": marked("A", "number")},
         {"a": marked("Same"), "b": marked("same")},
         {"a": {"items": {"properties": {"b": marked("B")}}}},
+        {str(n): marked(f"N{n}") for n in range(65)},
+        reduce(lambda inner, _: {"a": {"properties": inner}}, range(16), {"a": marked("Deep")}),
     ],
 )
 def test_an_invalid_mark_is_refused(properties):

@@ -17,6 +17,7 @@ from xwbridge.tree.node import Kind, Node
 from xwbridge.tree.upstreams import MAX_RESULT_BYTES, Authenticated, HeaderName, Upstreams, check_header
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
+from xwbridge.wire.http import Forbidden
 from xwbridge.wire.jsonrpc import RpcError
 from xwbridge.wire.mcp.client import Client, Refused, Unusable
 from xwbridge.wire.mcp.http import HttpConversation
@@ -77,7 +78,14 @@ class Mount(McpHandler):
         except RpcError as error:
             why = error.message if isinstance(error, Unusable) else f"error {error.code}"
             raise invalid(f"Bad config: `url`: the MCP handshake failed: {why}") from None
+        except Forbidden as error:
+            raise invalid(f"Bad config: `url`: {error}") from None
         except Refused as refusal:
+            if 300 <= refusal.status < 400:
+                raise invalid(
+                    f"Bad config: `url` redirects ({refusal}); give the URL that it leads to, "
+                    "which often differs by a slash at the end"
+                ) from None
             if refusal.status in (404, 405):
                 raise invalid(f"Bad config: `url` is no Streamable HTTP MCP endpoint: {refusal}") from None
             if refusal.status == 401 and not (self._config.auth_ref or self._config.headers):

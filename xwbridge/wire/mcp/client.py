@@ -1,7 +1,7 @@
 """One conversation with an MCP server, whatever carries it."""
 
 import itertools
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 from msgspec import Raw
@@ -21,6 +21,7 @@ PROBE_SECONDS = 10
 HANDSHAKE_SECONDS = 45
 LIST_SECONDS = 30
 MAX_PAGES = 1000
+MAX_TOOLS = 10_000
 #: How often a server may ask us to repeat a call with the state that it hands back.
 MAX_ROUNDS = 16
 
@@ -86,16 +87,18 @@ class Client:
                 raise
 
     async def list_tools(self) -> list[Tool]:
-        tools: list[Tool] = []
+        listed: list[Raw] = []
         params: dict[str, Any] = {}
         size = 0
         for _ in range(MAX_PAGES):
             page = await self._ask(self.version, "tools/list", params, shapes.ToolPage, LIST_SECONDS)
             if (size := size + sum(map(len, page.tools))) > MAX_MESSAGE_BYTES:
                 raise TooLong(MAX_MESSAGE_BYTES)
-            tools += _readable(page.tools)
+            if len(listed) + len(page.tools) > MAX_TOOLS:
+                raise Unusable(f"it lists more than {MAX_TOOLS} tools")
+            listed += page.tools
             if not page.next_cursor:
-                return tools
+                return _readable(listed)
             params = {"cursor": page.next_cursor}
         raise Unusable(f"its list of tools does not end within {MAX_PAGES} pages")
 
@@ -183,9 +186,13 @@ class Client:
             watcher({name: value for name, value in fields.items() if value is not None})
 
 
-def _readable(tools: list[Raw]) -> Iterator[Tool]:
-    for tool in tools:
+def _readable(listed: list[Raw]) -> list[Tool]:
+    tools, problems = [], []
+    for tool in listed:
         try:
-            yield json.decode(tool, Tool)
+            tools.append(json.decode(tool, Tool))
         except ValueError as error:
-            log.warn("Skipped a malformed MCP tool: {error}", error=error)
+            problems.append(str(error))
+    if problems:
+        log.warn("Skipped {count} malformed MCP tools: {first}", count=len(problems), first=problems[0])
+    return tools

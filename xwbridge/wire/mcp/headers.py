@@ -17,6 +17,9 @@ SESSION = "Mcp-Session-Id"
 #: For each header, the chain of properties that leads to the argument it repeats.
 Marks = Mapping[str, tuple[str, ...]]
 
+#: Of one schema. Each mark costs a header in every call, and each level a longer chain for all below it.
+MAX_MARKS, MAX_MARK_DEPTH = 64, 16
+
 _MARK = "x-mcp-header"
 _PLAIN = re.compile(r"([!-~]([ -~]*[!-~])?)?")
 _WRAPPED = re.compile(r"=\?base64\?(.*)\?=")
@@ -55,19 +58,29 @@ def marks_of(schema: object) -> Marks:
             raise ValueError(f"{_MARK} is not a header name")
         if marks.setdefault(f"mcp-param-{name.lower()}", chain) != chain:
             raise ValueError(f"two properties have the same {_MARK}")
+        if len(marks) > MAX_MARKS:
+            raise ValueError(f"more than {MAX_MARKS} properties have {_MARK}")
     return marks
 
 
 def marked_values(marks: Marks, arguments: Mapping[str, Raw]) -> dict[str, str]:
     """The text of each marked argument that is present, by header."""
     values = {}
+    holders = {first: _value(arguments.get(first)) for first in {chain[0] for chain in marks.values()}}
     for header, (first, *rest) in marks.items():
-        value = json.decode(arguments.get(first, b"null"), object)
+        value = holders[first]
         for name in rest:
             value = value.get(name) if isinstance(value, dict) else None
         if isinstance(value, str | int | float):
             values[header] = str(value).lower() if isinstance(value, bool) else str(value)
     return values
+
+
+def _value(argument: Raw | None) -> object:
+    try:
+        return argument and json.decode(argument, object)
+    except ValueError:
+        return None  # Too large a number, or not UTF-8. It is for the server to refuse.
 
 
 def _marked_parts(schema: object) -> Iterator[tuple[tuple[str, ...] | None, dict[str, Any]]]:
@@ -86,4 +99,5 @@ def _marked_parts(schema: object) -> Iterator[tuple[tuple[str, ...] | None, dict
                 elif keyword in _SCHEMA_TABLES and isinstance(value, dict):
                     pending.append((None, list(value.values())))
                 elif keyword == "properties" and isinstance(value, dict):
-                    pending += ((None if chain is None else (*chain, key), sub) for key, sub in value.items())
+                    above = chain if len(chain or ()) < MAX_MARK_DEPTH else None
+                    pending += ((None if above is None else (*above, key), sub) for key, sub in value.items())

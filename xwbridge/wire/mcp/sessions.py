@@ -93,7 +93,8 @@ class Sessions:
         except Exception as problem:
             self._forget(session.conversation)
             # Whatever became of the handshake, no caller's own request has left.
-            session.opened.fire(NotSent(str(problem)) if isinstance(problem, Disconnected) else problem)
+            is_uncertain = isinstance(problem, Disconnected) and not isinstance(problem, NotSent)
+            session.opened.fire(NotSent(str(problem)) if is_uncertain else problem)
         else:
             if not session.conversation.session_id:
                 self._sessions = {None: session}
