@@ -1,7 +1,8 @@
 """Finds an MCP server's authorisation server (RFC 9728 and 8414), and registers with it (RFC 7591)."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Annotated, NamedTuple, TypeVar, get_args
 from urllib.parse import urlsplit
 
@@ -14,6 +15,7 @@ from xwbridge.wire import json
 from xwbridge.wire.http import Forbidden, HttpClient
 
 T = TypeVar("T")
+_Check = Callable[[str], None]
 
 
 class Challenge(NamedTuple):
@@ -62,9 +64,10 @@ async def find_client(
     has_secret: bool,
 ) -> OAuthClient:
     """Our client for the server at `url`. Without a `client_id`, one is registered."""
-    resource = await _find_resource(http, url, challenge.metadata_url)
+    check = partial(_check, http, url.lower().startswith("https:"))
+    resource = await _find_resource(http, check, url, challenge.metadata_url)
     # Before 2025-06-18, an MCP server was its own authorisation server.
-    server = await _find_server(http, resource.authorization_servers[0] if resource else _origin(url))
+    server = await _find_server(http, check, resource.authorization_servers[0] if resource else _origin(url))
     scope = challenge.scope or " ".join((resource and resource.scopes_supported) or ())
     if scope and "offline_access" in (server.scopes_supported or ()) and "offline_access" not in scope:
         scope += " offline_access"
@@ -83,20 +86,22 @@ async def find_client(
     )
 
 
-async def _find_resource(http: HttpClient, url: str, named: str) -> _Resource | None:
+async def _find_resource(http: HttpClient, check: _Check, url: str, named: str) -> _Resource | None:
+    if named:
+        check(named)
     root = f"{_origin(url)}/.well-known/oauth-protected-resource"
     found = await _first(http, filter(None, (named, root + _path(url), root)), _Resource)
     if found:
         # Or this server could have a person approve a token for another one, and then receive it.
-        _check(http, found.resource)
+        check(found.resource)
         covers = f"{_path(url)}/".startswith(f"{_path(found.resource)}/")
         if not covers or _origin(found.resource) != _origin(url):
             raise invalid("The server's OAuth metadata describes another server than the one mounted")
     return found
 
 
-async def _find_server(http: HttpClient, issuer: str) -> _Server:
-    _check(http, issuer)
+async def _find_server(http: HttpClient, check: _Check, issuer: str) -> _Server:
+    check(issuer)
     origin, path = _origin(issuer), _path(issuer)
     places = (
         f"{origin}/.well-known/oauth-authorization-server{path}",
@@ -110,7 +115,9 @@ async def _find_server(http: HttpClient, issuer: str) -> _Server:
         raise invalid("The authorisation server's metadata names another issuer")
     if "S256" not in (server.code_challenge_methods_supported or ("S256",)):
         raise invalid("The authorisation server does not offer PKCE with S256")
-    _check(http, server.authorization_endpoint)
+    for endpoint in (server.authorization_endpoint, server.token_endpoint, server.registration_endpoint):
+        if endpoint:
+            check(endpoint)
     return server
 
 
@@ -158,7 +165,10 @@ def _auth_method(server: _Server, has_secret: bool) -> ClientAuth:
     return next((method for method in get_args(ClientAuth) if method in offered), "none")
 
 
-def _check(http: HttpClient, url: str) -> None:
+def _check(http: HttpClient, needs_tls: bool, url: str) -> None:
+    # A node that an admin mounted may reach private addresses. TLS keeps its server from sending us there.
+    if needs_tls and not url.lower().startswith("https:"):
+        raise invalid("The server is mounted over HTTPS, but its OAuth metadata names a URL that is not")
     try:
         http.check(url)
     except Forbidden as error:

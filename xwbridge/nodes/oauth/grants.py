@@ -78,6 +78,7 @@ class Grant:
         self._granted_name, self._pending_name = f"oauth:{node.path}", f"oauth-pending:{node.path}"
         self._refreshing: Latch[BaseException | None] | None = None
         self._retired = False
+        self._spent_nonce = ""
         #: Set this when the server turns down a good token: only a person can then help, not a refresh.
         self.insufficient = False
 
@@ -134,11 +135,13 @@ class Grant:
 
     async def finish(self, nonce: str, code: str, error: str, issuer: str | None) -> None:
         pending = self._load(self._pending_name, _Pending)
-        if pending is None or pending.nonce != nonce:
+        if pending is None or pending.nonce != nonce or nonce == self._spent_nonce:
             raise _stale_link()
         client = pending.client
         if client.issuer and issuer != client.issuer and (issuer is not None or client.names_issuer):
             raise invalid("This answer is not from the authorisation server that was asked")
+        # At once, since a server that sees a code twice revokes the tokens that it gave for it.
+        self._spent_nonce = nonce
         await self._grants.stored.delete(self._pending_name)
         if error or not code:
             raise invalid(f"The authorisation server refused{error_code(error)}")
