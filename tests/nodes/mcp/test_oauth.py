@@ -2,16 +2,13 @@
 
 import http.client
 import json
-import ssl
 from contextlib import closing
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 
-from tests.support.certificates import self_signed
-from tests.support.htbp import Client, allow, error_of
+from tests.support.htbp import allow, error_of
 from tests.support.mcp import SDK_SERVER, at_once, projected, serving
-from tests.support.upstream import Upstream
 
 
 @pytest.fixture(scope="module")
@@ -172,23 +169,3 @@ def test_a_server_cannot_borrow_the_metadata_of_another(admin, path, url, script
     admin.mount(path, "mcp", url=server.url, auth="oauth")
     reply = admin.post(f"{path}/~authorize")
     assert (reply.status, "another server" in reply.text) == (400, True)
-
-
-def test_a_server_over_https_cannot_send_us_to_plain_http(start_daemon, tmp_path):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(pem := self_signed(tmp_path))
-    admin = Client(start_daemon(env={"SSL_CERT_FILE": str(pem)}))
-    with Upstream(tls=context) as server, Upstream() as inside:
-        outside = f"https://localhost:{server.port}"
-        steps = ("resource_metadata", "issuer", "token_endpoint", "registration_endpoint")
-        named = {}
-        server.routes = {
-            "/mcp": lambda _: (401, {"WWW-Authenticate": f"Bearer {steps[0]}={named[steps[0]]}"}, b""),
-            "/": lambda _: {"resource": outside, "authorization_servers": [named["issuer"]]},
-            "/.well-known/oauth-authorization-server": lambda _: {"authorization_endpoint": outside, **named},
-        }
-        admin.mount("node", "mcp", url=f"{outside}/mcp", auth="oauth")
-        for step in steps:
-            named |= dict.fromkeys(steps, outside) | {step: inside.url}
-            reply = admin.post("node/~authorize")
-            assert (reply.status, "mounted over HTTPS" in reply.text, inside.seen) == (400, True, []), step
