@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from tests.support import free_port
-from tests.support.htbp import Client, allow, deny, error_of, ok
+from tests.support.htbp import allow, deny, error_of, ok
 from tests.support.mcp import at_once, call_tool, events, projected, rpc
 from tests.support.mcp.scripted import echo, text
 from tests.support.upstream import Upstream
@@ -127,24 +127,25 @@ def test_f11_callers_with_the_same_id_and_token_get_only_their_own(admin, path, 
     assert len({m["id"] for m in sent}) == len({m["params"]["_meta"]["progressToken"] for m in sent}) == 2
 
 
-def test_f13_broken_upstreams_hold_nothing_up(start_daemon, scripted):
-    admin, silent = Client(start_daemon()), scripted()
+def test_f13_broken_upstreams_hold_nothing_up(admin, scripted):
+    silent = scripted()
     admin.mount("healthy", "mcp", url=scripted().url)
     admin.mount("refusing", "mcp", url=f"http://127.0.0.1:{free_port()}/mcp")
     admin.mount("silent", "mcp", url=silent.url)
-    silent.fault = lambda exchange: silent.ended.wait()
+    silent.fault = lambda exchange: silent.ended.wait() and exchange.drop()
     admin.daemon.restart()
 
-    reader = admin.mint(allow("*"))
+    reader = admin.mint(*map(allow, ("healthy", "refusing", "silent")))
     assert list(projected(reader)) == ["healthy/echo"]
     assert [hit["path"] for hit in reader.search("echo")["items"]] == ["healthy"]
     assert reader.call("healthy/echo", text="fine") == "fine"
     assert error_of(reader.post("refusing/echo")) == (503, "unavailable")
+    silent.ended.set()  # The deadline that would end this wait is in tests/wire/mcp/test_sessions.py.
     assert result_of(reader, "silent__echo")["structuredContent"]["code"] == "unavailable"
 
 
-def test_f15_awkward_names_are_safe_distinct_and_stable(start_daemon, scripted):
-    admin, bystander, long = Client(start_daemon()), scripted(), "/".join(["segment09"] * 9)
+def test_f15_awkward_names_are_safe_distinct_and_stable(admin, scripted):
+    bystander, long = scripted(), "/".join(["segment09"] * 9)
     awkward = ["a.b", "a_b", "a__b", "a-b", "发送邮件", "删除邮件"]
     for node in ("mail", long):
         tools = {name: lambda *_, said=f"{node}/{name}": text(said) for name in awkward}
