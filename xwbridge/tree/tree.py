@@ -8,6 +8,7 @@ from twisted.internet.defer import gatherResults
 from xwbridge.access.keys import Key
 from xwbridge.tree import permissions
 from xwbridge.tree.commands import DELIVERY_KEY, Arguments, Call, Command
+from xwbridge.tree.drain import InFlight
 from xwbridge.tree.errors import invalid, not_found, parse
 from xwbridge.tree.mount import Mount
 from xwbridge.tree.registry import Registry
@@ -23,6 +24,7 @@ class Tree:
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
+        self.in_flight = InFlight()
 
     def visible(self, key: Key, path: str) -> Mount:
         mount = self._registry.mounts.get(path)
@@ -49,7 +51,8 @@ class Tree:
         for name in arguments:
             if name.startswith("~") and not (name == DELIVERY_KEY and command.delivery):
                 raise invalid(f"`{name}` is a control key that this command does not take")
-        return await command.run(arguments, call)
+        with self.in_flight:
+            return await command.run(arguments, call)
 
     async def settle(self, key: Key) -> None:
         """Bring the tools that `key` sees up to date, without waiting long for a slow upstream."""
