@@ -246,7 +246,7 @@ def test_a_hit_has_exactly_the_protocols_keys(admin, web, root):
                 {"matching": "all", "minCoverage": 0.5},
                 {"effects": []},
                 {"effects": ["odd"]},
-                {"federation": "recursive"},
+                {"federation": "everywhere"},
                 {"cursor": "forged"},
             )
         ),

@@ -45,7 +45,7 @@ class DeviceMark(Shape, frozen=True):
 
 class Presence(Shape, frozen=True):
     state: Literal["online", "stale", "offline"]
-    last_seen_at: str
+    last_seen_at: str | None = None
 
 
 class Node(Shape, frozen=True):

@@ -46,4 +46,5 @@ def governing_node(registry: Registry, path: str) -> str:
     """Whose scopes decide about any path: the node that it is part of, or else the path itself."""
     owner = registry.owner(path)
     # Under a directory, an absent path must be judged as a hidden node there would be.
-    return owner.path if owner and owner.node.kind != "directory" else path
+    # Under a remote we cannot tell a node from a command, so there too the whole path decides.
+    return owner.path if owner and owner.node.kind not in ("directory", "remote") else path

@@ -15,15 +15,15 @@ from xwbridge.tree.errors import invalid
 from xwbridge.tree.feedback import Feedback
 from xwbridge.tree.paging import Page, PageOptions, Pager
 from xwbridge.tree.registry import Registry
+from xwbridge.tree.search.hits import Hit, Origin, relevance, spec_of
 from xwbridge.tree.search.index import Index, Shard, Tool
 from xwbridge.tree.search.ranking import Ranking, join
 from xwbridge.tree.tree import Tree
 from xwbridge.wire import json
-from xwbridge.wire.shapes import Shape, Strict
+from xwbridge.wire.shapes import Strict
 
 DEFAULT_LIMIT = 10
 MAX_QUERY, MAX_TERMS = 1024, 32
-MAX_COMPACT_DESCRIPTION_BYTES = 1024
 MAX_PAGE_BYTES = 4 << 20
 
 _Effect = Literal["read", "write", "destructive", "unknown"]
@@ -48,29 +48,6 @@ class SearchRequest(Strict, frozen=True):
     opts: SearchOptions = SearchOptions()
 
 
-class _ToolSpec(Shape, frozen=True):
-    name: str
-    description: str | None = None
-    input_schema: Raw | None = None
-    output_schema: Raw | None = None
-    effect: str | None = None
-    confirm: bool = False
-
-
-class _Relevance(Shape, frozen=True):
-    coverage: float
-    matched_term_count: int
-    total_term_count: int
-    ranking_version: str
-
-
-class _Hit(Shape, frozen=True):
-    path: str
-    tool: _ToolSpec
-    relevance: _Relevance
-    source: dict[str, str]
-
-
 #: Each item is an encoded hit.
 SearchPage = Page[Raw]
 
@@ -80,11 +57,14 @@ class Search:
         self._tree, self._pager, self._index = tree, pager, Index(clock, registry, feedback)
         self._cooperator = Cooperator(scheduler=partial(clock.callLater, 0))
 
+    async def revision(self, key: Key) -> str:
+        """Differs whenever `run` might give other hits."""
+        await self._tree.settle(key)
+        return (await self._index.snapshot(key)).revision
+
     async def run(self, key: Key, query: str, options: SearchOptions) -> SearchPage:
         """Raises `invalid_argument`. What `key` may not call is set aside before anything is ranked."""
-        terms, least = _terms(query), _least_coverage(options)
-        if options.federation == "recursive":
-            raise invalid("This gateway searches only its own tools: `federation` must be `local`")
+        terms, least = terms_of(query), least_coverage(options)
         prefix = paths.normalise(options.path_prefix or "")
         await self._tree.settle(key)
         snapshot = await self._index.snapshot(key)
@@ -110,7 +90,7 @@ class Search:
         return Page(items)
 
 
-def _terms(query: str) -> list[str]:
+def terms_of(query: str) -> list[str]:
     if len(query) > MAX_QUERY or "\0" in query:
         raise invalid(f"`query` has at most {MAX_QUERY} characters, and no NUL")
     terms = sorted(set(query.lower().split()))
@@ -119,7 +99,7 @@ def _terms(query: str) -> list[str]:
     return terms
 
 
-def _least_coverage(options: SearchOptions) -> float:
+def least_coverage(options: SearchOptions) -> float:
     if options.matching == "all" and options.min_coverage not in (None, 1):
         raise invalid("With `matching` set to `all`, `minCoverage` can only be 1")
     return 1.0 if options.matching == "all" else options.min_coverage or 0.0
@@ -149,15 +129,6 @@ def _hits(
                 yield matched, shards[number].tools[position - starts[number]]
 
 
-def _hit(tool: Tool, matched: int, total: int, is_full: bool) -> _Hit:
+def _hit(tool: Tool, matched: int, total: int, is_full: bool) -> Hit:
     mount, command = tool
-    short = command.description.encode()[:MAX_COMPACT_DESCRIPTION_BYTES].decode(errors="ignore")
-    spec = _ToolSpec(
-        name=command.name,
-        description=(command.description if is_full else short) or None,
-        input_schema=command.input_schema or None if is_full else None,
-        output_schema=command.output_schema or None if is_full else None,
-        effect=command.effect,
-        confirm=command.needs_confirming,
-    )
-    return _Hit(mount.path, spec, _Relevance(matched / total, matched, total, "keyword-v2"), {"path": ""})
+    return Hit(mount.path, spec_of(command, is_full), relevance(matched, total), Origin(""))
