@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from tests.support import eventually, scripted_agent
@@ -105,6 +107,29 @@ class TestInTheChat:
 
         assert thread.call("session.get")["status"] == "waiting"
         thread.cancel()
+
+    def test_a_repeated_reply_never_answers_the_next_question(self, thread):
+        steps = [{"providerId": "first", "prompt": f"ASK {command}"} for command in ("ls", "rm -rf x")]
+        thread.say("the task", multiAgent=True, routing={"steps": steps})
+        replies = [thread.say("yes", clientRequestId="reply") for _ in range(3)]
+
+        assert {(reply["status"], reply["approval"]["command"]) for reply in replies} == {
+            ("waiting", "rm -rf x")
+        }
+        thread.cancel()
+
+    def test_a_watcher_does_not_keep_the_next_message_waiting(self, thread):
+        thread.say("ASK deploy")
+        thread.request("session.attach").until("approval")
+        assert thread.say("SAY later")["output"] == "later"
+
+    def test_files_made_before_the_question_come_with_the_next_result(self, thread):
+        (Path(thread.say("ASK deploy")["remoteWorkingDirectory"]) / "deck.md").write_text("# Deck")
+        result = thread.say("SAY later", inlineAttachments=[{"name": "n.txt", "content": "aGk="}])
+        assert [artifact["relativePath"] for artifact in result["artifacts"]] == ["deck.md"]
+
+    def test_a_client_may_have_full_access_lines_ignored(self, thread):
+        assert thread.say("ASK deploy", full_access=True, alwaysAsk=True)["status"] == "waiting"
 
     def test_yes_after_a_cancel_is_only_a_word(self, thread):
         thread.say("ASK deploy")

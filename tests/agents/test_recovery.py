@@ -95,14 +95,29 @@ def test_a_turn_has_a_time_limit(start):
 def test_when_storage_fails_nothing_runs_and_nothing_acknowledged_is_lost(start, tmp_path):
     thread = start()
     thread.say("SAY kept")
+    other = thread.app.thread("agent")
+    other.say("SAY forgotten")
     pid = thread.app.daemon.process.pid
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))
     refused = thread.say("SAY never")
+    assert other.request("session.close").error["data"]["code"] == "STORAGE_FAILED"
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
 
     assert (refused["success"], refused["code"]) == (False, "STORAGE_FAILED")
     assert json.loads(thread.say("RECALL")["output"]) == ["SAY kept"]
     assert thread.call("session.get")["turns"][0]["output"] == "kept"
+    assert other.say("RECALL")["output"] == "[]"
+
+
+def test_a_crash_leaves_no_members_copy_behind(start):
+    thread = start()
+    routing = {"orchestrationMode": "parallel", "participants": ["agent"]}
+    thread.send("STREAM 1000 20", multiAgent=True, routing=routing).until("delta")
+    [copy] = thread.app.daemon.directory.glob("data-workspaces/*-member1")
+    thread.app.daemon.restart(signal.SIGKILL)
+
+    assert thread.call("session.attach")["status"] == "interrupted"
+    eventually(lambda: not copy.exists())
 
 
 def test_retention_removes_idle_sessions_and_spares_busy_ones_and_projects(start, tmp_path):

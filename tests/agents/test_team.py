@@ -99,6 +99,34 @@ def test_a_race_keeps_the_winners_work_and_cancels_the_rest(bridge, thread, tmp_
     assert [artifact["relativePath"] for artifact in turn.result["artifacts"]] == ["winner.txt"]
 
 
+def test_a_race_overwrites_nothing_that_changed_meanwhile(bridge, thread, tmp_path):
+    project = bridge.directory / "projects" / tmp_path.name
+    project.mkdir()
+    (project / "docs").symlink_to(tmp_path)
+    for name in ("ours.txt", "theirs.txt"):
+        (project / name).write_text("before")
+    turn = team(thread, "race", f"WAIT {tmp_path / 'go'}", workingDirectory=str(project))
+    copy = directory_of(bridge, f"{turn.until('delta')['turnId']}-member1")
+    (copy / "docs").mkdir()
+    for name in ("ours.txt", "theirs.txt", "docs/a.md"):
+        (copy / name).write_text("agent")
+    (project / "ours.txt").write_text("user")
+    (tmp_path / "go").touch()
+
+    assert "are in 1-first/" in turn.result["output"]
+    assert (project / "ours.txt").read_text() == "user"
+    assert {
+        (project / name).read_text() for name in ("theirs.txt", "1-first/ours.txt", "1-first/docs/a.md")
+    } == {"agent"}
+
+
+def test_a_cancel_keeps_what_the_members_had_made(bridge, thread, tmp_path):
+    turn = team(thread, "parallel", f"WAIT {tmp_path / 'never'}")
+    (directory_of(bridge, f"{turn.until('delta')['turnId']}-member1") / "draft.txt").write_text("draft")
+    thread.cancel()
+    eventually((Path(turn.result["remoteWorkingDirectory"]) / "1-first/draft.txt").exists)
+
+
 def test_a_conversation_takes_turns_until_its_limit_or_a_stop_phrase(thread):
     routing = {"orchestrationMode": "conversation", "participants": ["first", "second"], "maxTurns": 3}
     full = thread.say("SAY my view", multiAgent=True, routing=routing)

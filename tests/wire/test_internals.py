@@ -61,6 +61,8 @@ async def test_f9_a_slow_reader_is_kept_and_one_that_stops_is_dropped(pair):
     transport.write(b"a" * MUCH)
     await deferLater(reactor, 0.01)
     theirs.recv(1 << 20)
+    channel.written += MUCH
+    transport.write(b"b" * MUCH)
     await deferLater(reactor, 0.01)
 
     clock.advance(STALL_SECONDS)

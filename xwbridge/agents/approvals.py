@@ -62,12 +62,16 @@ class Approvals:
             permission.diff,
             permission.paths,
         )
+
+        def withdraw(_: object) -> None:
+            self._take(Resolved(approval_id, "deny", "withdrawn"))
+
         self.pending[approval_id] = held = Held(
             approval,
             fingerprint(permission),
             origin,
             self._feed.add(origin, approval),
-            Deferred(lambda _: self._take(Resolved(approval_id, "deny", "withdrawn"))),
+            Deferred(withdraw),
             self._clock.callLater(seconds, self._resolve, Resolved(approval_id, "deny", "expired")),
         )
         self._feed.flush()
@@ -77,10 +81,11 @@ class Approvals:
         """False if it is no longer open. `always` also answers the others, and all later ones."""
         if approval_id not in self.pending:
             return False
-        if (question := self._state.question) and question.approval.approval_id == approval_id:
-            question.answered = True
         self._state.always_allow |= decision == "always"
         for answered in list(self.pending) if decision == "always" else [approval_id]:
+            held, question = self.pending.get(answered), self._state.question
+            if held and question and question.fingerprint == held.fingerprint:
+                question.answered = True
             self._resolve(Resolved(answered, decision, "answered"))
         return True
 
@@ -97,7 +102,7 @@ class Approvals:
         if held := self._take(resolved):
             held.verdict.callback(resolved)
 
-    def _take(self, resolved: Resolved) -> Any:
+    def _take(self, resolved: Resolved) -> Held | None:
         if held := self.pending.pop(resolved.approval_id, None):
             if held.expiry.active():
                 held.expiry.cancel()

@@ -76,6 +76,8 @@ class Artifacts:
         for path, status in files.changed_files(
             workspace.directory, workspace.since_ns, self._workspaces.hidden
         ):
+            if status.st_ctime_ns < workspace.given.get(path, 0):
+                continue
             found += 1
             if _is_text(path):
                 push = heapq.heappush if len(nearest) < MAX_FILES else heapq.heappushpop

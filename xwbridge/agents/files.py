@@ -26,6 +26,10 @@ SKIPPED_DIRECTORIES = frozenset(
         ".ruff_cache",
     ]
 )
+#: An agent or git takes orders from these, so changing one is never just an edit.
+CONTROL_NAMES = frozenset(
+    [".git", ".codex", ".gemini", ".opencode", ".hermes", ".agents", "opencode.json", "opencode.jsonc"]
+)
 MAX_DEPTH = 64
 MAX_NAME_BYTES = 200
 
@@ -61,6 +65,16 @@ def changed_files(
     return walk(None, str(root), "")
 
 
+def changed_since(root: Path, relative: str, since_ns: int) -> bool:
+    """Whether something other than an older regular file is at that path."""
+    try:
+        with parent_of(root, relative, create=False) as (directory, name):
+            status = os.stat(name, dir_fd=directory, follow_symlinks=False)
+    except FileNotFoundError:
+        return False
+    return status.st_ctime_ns >= since_ns or not stat.S_ISREG(status.st_mode)
+
+
 def open_beneath(root: Path, relative: str) -> BinaryIO:
     with parent_of(root, relative, create=False) as (directory, name):
         file = open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory), "rb")  # noqa: SIM115
@@ -93,7 +107,7 @@ def add_file(root: Path, name: str, content: bytes) -> str:
         name.strip().lstrip(".").encode()[-MAX_NAME_BYTES:].decode(errors="ignore") or "file"
     )
     with _opened(str(root), None) as directory:
-        for number in count(1):
+        for number in count(2 if wanted.name.lower() in CONTROL_NAMES else 1):
             name = wanted.name if number == 1 else f"{wanted.stem}-{number}{wanted.suffix}"
             try:
                 created = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=directory)

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Table
 from twisted.internet.defer import Deferred
+from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 from xwbridge.storage import bulk
@@ -16,6 +17,8 @@ from xwbridge.storage.workers import Batcher
 Write = tuple[Table, tuple[Any, ...]]
 
 MAX_BACKLOG_BYTES = 512 << 20
+
+log = Logger()
 
 
 class Journal:
@@ -35,7 +38,15 @@ class Journal:
 
     def _commit(self, batch: list[Sequence[Write]]) -> Deferred[Any]:
         self._backlog = 0
-        return self._database.write(_write_txn, batch)
+        return self._database.write(_write_txn, batch).addErrback(_as_storage_failure)
+
+
+def _as_storage_failure(failure: Failure) -> Failure:
+    """Whatever went wrong, each turn of the batch must still come to an end."""
+    if failure.check(StorageFailure):
+        return failure
+    log.failure("A commit failed", failure)
+    return Failure(StorageFailure("the bridge's storage failed; its log has the details"))
 
 
 def _write_txn(connection: Connection, batch: list[Sequence[Write]]) -> None:

@@ -55,7 +55,7 @@ class Request(_Record, kw_only=True):
     #: The fingerprint of one request that is approved in advance.
     granted: str = ""
     #: Files changed since then are artifacts too, when this turn takes up an earlier one's work.
-    changes_since: float | None = None
+    changes_since_ns: int | None = None
     # Set when the request is accepted.
     created_at: float = 0
     after_seq: int = 0
@@ -118,6 +118,8 @@ class Question(_Record):
     turn: int
     seq: int
     text: str
+    #: The files that its turn has changed since then have not been delivered.
+    since_ns: int
     answered: bool = False
 
 
@@ -138,3 +140,5 @@ class SessionState(_Record):
     always_allow: bool = False
     conversations: dict[str, Conversation] = {}
     question: Question | None = None
+    #: The last few questions that were answered in the chat, by the reply's `clientRequestId`.
+    replied: dict[str, Question] = {}

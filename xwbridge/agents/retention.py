@@ -5,12 +5,13 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, select
 from twisted.application.internet import TimerService
 from twisted.internet.defer import Deferred
+from twisted.logger import Logger
 
 from xwbridge.agents.artifacts import Artifacts
 from xwbridge.agents.records import SessionState
 from xwbridge.agents.sessions import Sessions
 from xwbridge.agents.workspaces import Workspaces
-from xwbridge.storage.database import Database
+from xwbridge.storage.database import Database, StorageFailure
 from xwbridge.storage.schema.sessions import results, sessions, turns, updates
 from xwbridge.wire import json
 from xwbridge.wire.waiting import spawn
@@ -21,6 +22,8 @@ CLOSED_SECONDS = DAY
 SWEEP_SECONDS = 3600
 _PAGE = 100
 _ROWS_PER_DELETE = 5000
+
+log = Logger()
 
 
 class Retention(TimerService):
@@ -47,8 +50,11 @@ class Retention(TimerService):
         after = 0
         while self.running and (rows := await self._database.read(_expired_txn, *cutoffs, after)):
             for row in rows:
-                if self.running and (row.id is None or await self._close_if_untouched(row)):
-                    await self._remove(row)
+                try:
+                    if self.running and (row.id is None or await self._close_if_untouched(row)):
+                        await self._remove(row)
+                except (OSError, StorageFailure) as error:
+                    log.error("An old session could not be removed: {error}", error=error)
             after = rows[-1].key
 
     async def _close_if_untouched(self, row: Row[Any]) -> bool:

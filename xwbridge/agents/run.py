@@ -1,7 +1,5 @@
 """One agent at work on one prompt. This is what a provider reports to."""
 
-from collections.abc import Callable
-
 from msgspec import structs
 from twisted.internet.defer import CancelledError, Deferred, succeed
 
@@ -10,7 +8,7 @@ from xwbridge.agents.feed import origin_of
 from xwbridge.agents.prompts import shorten
 from xwbridge.agents.provider import Permission, Provider, Task, TaskFailed
 from xwbridge.agents.records import Conversation
-from xwbridge.agents.turn import Turn
+from xwbridge.agents.turn import Phase, Turn
 from xwbridge.agents.workspaces import Workspaces
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
@@ -22,19 +20,16 @@ MAX_OPEN_TOOL_CALLS = 1000
 
 
 class Run:
-    """`save` stores the session's state, which holds the conversation."""
-
     def __init__(
         self,
         turn: Turn,
         provider: Provider,
         conversation: Conversation,
         workspaces: Workspaces,
-        save: Callable[[], Deferred[None]],
         step: str = "",
     ) -> None:
-        self._turn, self._provider, self._conversation = turn, provider, conversation
-        self._workspaces, self._save = workspaces, save
+        self._turn, self._feed, self._provider = turn, turn.session.feed, provider
+        self._conversation, self._workspaces = conversation, workspaces
         self._origin = origin_of(turn.id, step=step, provider=provider.id) if step else turn.origin
         self._chunks = [] if step else turn.chunks
         self._room = MAX_OUTPUT_CHARACTERS
@@ -44,7 +39,7 @@ class Run:
         self._spoken: set[type] = set()
         self._over = False
         #: Whether the agent has shown that it got the prompt.
-        self.heard = False
+        self._heard = False
 
     @property
     def text(self) -> str:
@@ -53,31 +48,31 @@ class Run:
     async def perform(self, task: Task) -> str:
         """The agent's answer. Raises what `Provider.run` may, with its own words for connection faults."""
         self._directory = task.directory
-        self._turn.stopping.listen(self._close)
+        self._turn.closers.append(self._close)
         provider = self._provider
         try:
             outcome = await (provider.rejoin if self._turn.rejoining else provider.run)(task, self)
+            self._heard = True
         except (Disconnected, NoAnswer, RpcError, TooLong) as error:
             raise TaskFailed(f"{provider.label} failed: {error}") from None
         finally:
             self._close()
-            self._turn.stopping.ignore(self._close)
-            self._withdraw_questions()
-        if self._turn.stopping.fired:
+            while self._asking and self._turn.phase is not Phase.LEFT:
+                self._asking.popitem()[0].cancel()
+        if not self._turn.is_live:
             raise CancelledError
-        self.heard = True
         if outcome.handle is not None:
             self._conversation.handle = outcome.handle
         self._turn.result.model = outcome.model or self._turn.result.model
         if outcome.text and not self._chunks:
             self._chunks.append(outcome.text)
-            self._turn.feed.add(self._origin, Text(outcome.text))
+            self._feed.add(self._origin, Text(outcome.text))
         return self.text if outcome.text is None else outcome.text
 
     def report(self, event: Event) -> None:
         if self._over:
             return
-        self.heard = True
+        self._heard = True
         if type(event) is Text:
             self._chunks.append(event.delta)
             self._stream(Text, event.delta)
@@ -88,12 +83,12 @@ class Run:
                 event = self._track(event)
             elif isinstance(event, Usage):
                 event = self._usage = _merged(self._usage, event)
-            self._spend(len(self._turn.feed.add(self._origin, event)[1]))
-            self._turn.feed.flush()
+            self._spend(len(self._feed.add(self._origin, event)[1]))
+            self._feed.flush()
 
     def remember(self, handle: str) -> Deferred[None]:
         self._conversation.handle = handle
-        return self._save()
+        return self._turn.session.save()
 
     def ask(self, permission: Permission) -> Deferred[bool]:
         if self._provider.settings.approvals == "allow" and not self._over:
@@ -112,7 +107,7 @@ class Run:
             self._turn.notice(text)
 
     async def _decide(self, permission: Permission) -> bool:
-        self.heard = True
+        self._heard = True
         edits = permission.kind == "edit" and permission.paths
         harmless = edits and await self._workspaces.contains(self._directory, permission.paths)
         if self._over:
@@ -121,10 +116,10 @@ class Run:
 
     def _stream(self, kind: type[Text] | type[Reasoning], text: str) -> None:
         if text:
-            self._turn.feed.hold(self._origin, kind, text)
+            self._feed.hold(self._origin, kind, text)
             if kind not in self._spoken:
                 self._spoken.add(kind)
-                self._turn.feed.flush()
+                self._feed.flush()
             self._spend(len(text))
 
     def _spend(self, size: int) -> None:
@@ -147,22 +142,15 @@ class Run:
             diff=_cut(call.diff),
         )
 
-    def _withdraw_questions(self) -> None:
-        while self._asking and not self._turn.is_left_upstream:
-            self._asking.popitem()[0].cancel()
-
-    def _close(self, _: None = None) -> None:
+    def _close(self) -> None:
         """Stop listening, and close what the agent left open."""
-        if self._over:
+        turn, was_over, self._over = self._turn, self._over, True
+        if was_over or turn.phase is Phase.LEFT:
             return
-        self._over = True
-        turn = self._turn
-        if turn.is_left_upstream:
-            return
+        if self._heard:
+            self._conversation.knows = turn.number
         for call_id in self._open_tools:
-            turn.feed.add(
-                self._origin, ToolCall(call_id, "cancelled" if turn.stopping.fired else "completed")
-            )
+            self._feed.add(self._origin, ToolCall(call_id, "completed" if turn.is_live else "cancelled"))
         if self._usage:
             turn.result.usage = _added(turn.result.usage, self._usage)
 

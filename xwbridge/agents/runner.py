@@ -1,10 +1,8 @@
 """Gets a turn's work done: finds its workspace and conversation, and hands it to the agent."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-from twisted.internet.defer import Deferred
 
 from xwbridge.agents import history, prompts
 from xwbridge.agents.provider import ConversationLost, Provider, Task, TaskFailed, TaskLost
@@ -14,8 +12,6 @@ from xwbridge.agents.turn import Turn
 from xwbridge.agents.workspaces import Workspace, Workspaces
 from xwbridge.storage.database import Database
 
-Save = Callable[[], Deferred[None]]
-
 
 class Runner:
     def __init__(
@@ -23,42 +19,49 @@ class Runner:
     ) -> None:
         self.clock, self.providers, self.workspaces, self._database = clock, providers, workspaces, database
 
-    async def run_alone(self, turn: Turn, workspace_name: str, save: Save) -> str:
+    async def run_alone(self, turn: Turn) -> str:
         """One agent's answer, in the conversation that it has with this session."""
         provider = self.provider(turn.request.provider)
-        conversation = turn.state.conversations.get(provider.id)
+        conversation = turn.session.state.conversations.get(provider.id)
         if not turn.rejoining:
             root = await provider.workspace_root(turn.request.agent_id)
         elif conversation:
             # The provider may not be back yet, and the task is where it was anyway.
             directory = Path(conversation.directory)
-            root = directory.parent if directory.name == workspace_name else None
+            root = directory.parent if directory.name == turn.session.workspace_name else None
         else:
             raise TaskLost
-        workspace = await self.open_workspace(turn, workspace_name, root)
+        workspace = await self.open_workspace(turn, root)
         if conversation and (turn.rejoining or conversation.directory == str(workspace.directory)):
             try:
-                return await self._converse(turn, provider, conversation, workspace, save)
+                return await self._converse(turn, provider, conversation, workspace)
             except ConversationLost:
                 if turn.rejoining:
                     raise TaskLost from None
         if conversation:
             provider.release(conversation.name, conversation.handle)
-        conversation = turn.state.conversations[provider.id] = Conversation(turn.id, str(workspace.directory))
+        conversation = turn.session.state.conversations[provider.id] = Conversation(
+            turn.id, str(workspace.directory)
+        )
         if provider.outlives_daemon:
-            await save()  # Or the next daemon could not find the task.
-        return await self._converse(turn, provider, conversation, workspace, save)
+            await turn.session.save()  # Or the next daemon could not find the task.
+        return await self._converse(turn, provider, conversation, workspace)
 
     def provider(self, provider_id: str) -> Provider:
         if provider_id not in self.providers:
             raise TaskFailed(f"The provider {provider_id} is no longer configured", "PROVIDER_UNAVAILABLE")
         return self.providers[provider_id]
 
-    async def open_workspace(self, turn: Turn, name: str, root: Path | None = None) -> Workspace:
+    async def open_workspace(self, turn: Turn, root: Path | None = None) -> Workspace:
         request, attachments, turn.attachments = turn.request, turn.attachments, ()
-        workspace = await self.workspaces.open(name, request.directory, root, attachments)
-        since = request.changes_since or (request.created_at if turn.rejoining else None)
-        turn.workspace = Workspace(workspace.directory, int(since * 1e9) if since else workspace.since_ns)
+        workspace = await self.workspaces.open(
+            turn.session.workspace_name, request.directory, root, attachments
+        )
+        since_ns = request.changes_since_ns
+        if since_ns is None:
+            since_ns = int(request.created_at * 1e9) if turn.rejoining else workspace.since_ns
+        given = dict.fromkeys((file.path for file in workspace.attachments), workspace.since_ns)
+        turn.workspace = Workspace(workspace.directory, since_ns, given=given)
         turn.result.directory = str(workspace.directory)
         return workspace
 
@@ -66,45 +69,30 @@ class Runner:
         """What was said after that turn and before this one."""
         if after >= turn.number - 1:
             return ""
-        span = turn.session_key, after, turn.number - 1, prompts.TRANSCRIPT_TURNS
+        span = turn.session.key, after, turn.number - 1, prompts.TRANSCRIPT_TURNS
         transcript = prompts.transcript_of(await self._database.read(history.latest_turns, *span))
         turn.result.from_transcript |= bool(transcript)
         return transcript
 
     async def _converse(
-        self, turn: Turn, provider: Provider, conversation: Conversation, workspace: Workspace, save: Save
+        self, turn: Turn, provider: Provider, conversation: Conversation, workspace: Workspace
     ) -> str:
         transcript = await self.transcript(turn, conversation.knows if conversation.handle else 0)
-        task = task_for(
-            turn, conversation, workspace, transcript, turn.request.words, turn.id, turn.request.model
-        )
-        run = Run(turn, provider, conversation, self.workspaces, save)
-
-        def note_what_it_knows(_: None) -> None:
-            if run.heard:
-                conversation.knows = turn.number
-
-        turn.stopping.listen(note_what_it_knows)
-        return await run.perform(task)
+        task = task_for(turn, conversation, workspace, transcript, turn.request.words)
+        return await Run(turn, provider, conversation, self.workspaces).perform(task)
 
 
 def task_for(
-    turn: Turn,
-    conversation: Conversation,
-    workspace: Workspace,
-    transcript: str,
-    words: str,
-    name: str,
-    model: str,
+    turn: Turn, conversation: Conversation, workspace: Workspace, transcript: str, words: str
 ) -> Task:
     return Task(
         conversation=conversation.name,
         handle=conversation.handle,
-        id=name,
+        id=turn.id,
         prompt=prompts.compose(turn.request, workspace, transcript, words),
         directory=workspace.directory,
         attachments=workspace.attachments,
-        model=model,
+        model=turn.request.model,
         thinking=turn.request.thinking,
         agent_id=turn.request.agent_id,
     )

@@ -2,10 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from attrs import frozen
-from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.defer import CancelledError, Deferred, TimeoutError
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
@@ -13,14 +14,14 @@ from xwbridge.agents import history
 from xwbridge.agents.approvals import Approvals
 from xwbridge.agents.artifacts import Artifacts
 from xwbridge.agents.events import Text
-from xwbridge.agents.feed import Feed, origin_of
+from xwbridge.agents.feed import Feed
 from xwbridge.agents.history import StoredSession
 from xwbridge.agents.journal import Write
 from xwbridge.agents.provider import CANCEL_GRACE_SECONDS, Attachment, TaskFailed, TaskLost
 from xwbridge.agents.records import Request
 from xwbridge.agents.runner import Runner
 from xwbridge.agents.team import Teamwork
-from xwbridge.agents.turn import StatusUpdate, Turn, turn_id
+from xwbridge.agents.turn import Phase, StatusUpdate, Turn
 from xwbridge.storage.database import StorageFailure
 from xwbridge.storage.schema.sessions import results, sessions, turns
 from xwbridge.wire import json
@@ -33,11 +34,15 @@ log = Logger()
 
 
 class Refused(Exception):
-    """A turn was not accepted, and nothing was stored or run."""
+    """A request was not accepted, and nothing was stored or run."""
 
     def __init__(self, message: str, code: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+def restarting() -> Refused:
+    return Refused("The bridge is restarting; send this again in a moment", "RESTARTING")
 
 
 @frozen
@@ -73,7 +78,7 @@ class Session:
 
     @property
     def open_turns(self) -> list[Turn]:
-        return [turn for turn in self.queue if not turn.ended.fired]
+        return [turn for turn in self.queue if turn.phase is not Phase.CONCLUDED]
 
     @property
     def status(self) -> str:
@@ -83,53 +88,51 @@ class Session:
         if len(self.queue) > MAX_QUEUED_TURNS:
             raise Refused(f"This session already has {MAX_QUEUED_TURNS} turns waiting", "SESSION_QUEUE_FULL")
         self.state.turns += 1
-        self.state.provider, self.state.question = request.provider, None
+        self.state.provider = request.provider
         request.created_at, request.after_seq = self._clock.seconds(), self.feed.last_seq
-        turn = self._new_turn(self.state.turns, request, attachments)
+        turn = Turn(self, self.state.turns, request, attachments)
         for earlier in self.queue:
-            earlier.superseded = True
-        if self.queue:
-            self.feed.add(turn.origin, StatusUpdate("queued"))
-            if self.queue[0].is_abandoned:
-                self.approvals.deny_all()
-        else:
-            self.feed.add(turn.origin, StatusUpdate("started"))
+            earlier.abandoned = not earlier.request.can_approve
+        if self.queue and self.queue[0].abandoned:
+            self.approvals.deny_all()
+        turn.phase = Phase.QUEUED if self.queue else Phase.RUNNING
+        self.feed.add(turn.origin, StatusUpdate("queued" if self.queue else "started"))
         self.queue.append(turn)
         row = self.key, turn.number, request.client_request_id, json.encode(request)
-        accepted = self.feed.commit(self._row(), (turns, row))
-        spawn(self._live(turn, accepted.addErrback(self._never_stored, turn)))
+        spawn(self._live(turn, self.feed.commit(self._row(), (turns, row))))
         return turn
 
     async def recover(self, unfinished: Sequence[history.StoredTurn]) -> None:
         """Take up the turns that an earlier daemon left. Only the first can have been sent."""
-        streamed = await self._streamed_text(unfinished[0]) if unfinished else []
-        for stored in unfinished:
-            turn = self._new_turn(stored.number, stored.request)
-            if stored is unfinished[0]:
-                turn.rejoining = True
-                turn.chunks += streamed
-            else:
-                turn.stop("interrupted", "The bridge restarted before this turn began.", "INTERRUPTED")
-            self.queue.append(turn)
-        for turn in list(self.queue):
+        first, *queued = (Turn(self, stored.number, stored.request) for stored in unfinished)
+        first.phase, first.rejoining = Phase.RUNNING, True
+        first.chunks += await self._streamed_text(first)
+        for turn in queued:
+            turn.stop("interrupted", "The bridge restarted before this turn began.", "INTERRUPTED")
+        self.queue += first, *queued
+        for turn in (first, *queued):
             spawn(self._live(turn, None))
 
     def cancel(self) -> bool:
         """Stop the running turn and those queued behind it. False if there was none."""
-        running = [turn for turn in self.queue if not turn.stopping.fired]
+        if any(turn.phase is Phase.LEFT for turn in self.queue):
+            raise restarting()
+        live = [turn for turn in self.queue if turn.is_live]
         if self.state.question:
             self.state.question = None
             self.save_later()
-        for turn in reversed(running):
+        for turn in reversed(live):
             turn.stop("cancelled", "cancelled", "CANCELLED")
-        return bool(running)
+        return bool(live)
 
-    def close(self) -> Deferred[None]:
-        self.closed = True
-        self.cancel()
-        if not self.queue:
-            self.release_agents()
-        return self.save()
+    async def close(self) -> None:
+        """Safe to repeat, and it must be repeated if it fails: only then is the id free."""
+        if not self.closed:
+            self.cancel()
+            self.closed = True
+            if not self.queue:
+                self._release_agents()
+        await self.save()
 
     def save(self) -> Deferred[None]:
         return self.feed.commit(self._row())
@@ -137,7 +140,7 @@ class Session:
     def save_later(self) -> None:
         self.feed.flush(self._row())
 
-    def release_agents(self) -> None:
+    def _release_agents(self) -> None:
         for provider_id, conversation in self.state.conversations.items():
             if provider := self._runner.providers.get(provider_id):
                 provider.release(conversation.name, conversation.handle)
@@ -147,64 +150,65 @@ class Session:
         work = Deferred.fromCoroutine(self._work(turn, accepted))
         halted: Latch[None] = Latch()
         work.addBoth(_settle, turn).addBoth(halted.fire)
-        await turn.stopping.wait()
-        if turn.is_left_upstream:
+        await turn.stopped.wait()
+        if turn.phase is Phase.LEFT:
+            # It stays in the queue, so that the session stays marked for recovery.
             self.approvals.forget_all()
             self.feed.flush()
             turn.end()
-        else:
-            work.cancel()
-            for question in turn.questions:
-                question.verdict.cancel()
-            await self._conclude(turn)
-            if not halted.fired:
-                await (
-                    halted.wait().addTimeout(3 * CANCEL_GRACE_SECONDS, self._clock).addErrback(lambda _: None)
-                )
+            return
+        work.cancel()
+        for question in turn.questions:
+            question.verdict.cancel()
+        await self._conclude(turn)
+        if not halted.fired:
+            with suppress(TimeoutError):
+                await halted.wait().addTimeout(3 * CANCEL_GRACE_SECONDS, self._clock)
         self.queue.remove(turn)
-        turn.gone.fire(None)
         if not self.queue:
             if self.closed:
-                self.release_agents()
+                self._release_agents()
             self._on_idle(self)
+        turn.gone.fire(None)
 
     async def _work(self, turn: Turn, accepted: Deferred[None] | None) -> str:
-        turn.is_queued = self.queue[0] is not turn
-        if accepted:
-            await accepted
+        try:
+            if accepted:
+                await accepted
+        except StorageFailure:
+            turn.stored = False
+            raise
         while self.queue[0] is not turn:
             await self.queue[0].gone.wait()
-        if turn.stopping.fired:
-            raise CancelledError
-        if turn.is_queued:
-            turn.is_queued = False
+        if turn.phase is Phase.QUEUED:
+            turn.phase = Phase.RUNNING
             self.feed.add(turn.origin, StatusUpdate("started"))
             self.feed.flush()
+        if turn.phase is not Phase.RUNNING:
+            raise CancelledError
         limit = self._timeouts.turn
-        timer = self._clock.callLater(
-            limit, turn.stop, "failed", f"The turn took over {limit:g} s", "TIMEOUT"
-        )
-        turn.stopping.listen(lambda _: timer.active() and timer.cancel())
+        timer = self._clock.callLater(limit, turn.stop, "failed", f"Timed out after {limit:g} s", "TIMEOUT")
+        turn.closers.append(lambda: timer.active() and timer.cancel())
         if team := turn.request.team:
-            return await Teamwork(self._runner, turn, team).run(self.workspace_name)
-        return await self._runner.run_alone(turn, self.workspace_name, self.save)
+            return await Teamwork(self._runner, turn, team).run()
+        return await self._runner.run_alone(turn)
 
     async def _conclude(self, turn: Turn) -> None:
         result = turn.result
+        assert result.status != "running"
         if result.status != "completed":
             result.output = turn.text or "\n\n".join(step.output for step in result.steps if step.output)
-        try:
-            if turn.workspace:
+        if turn.workspace:
+            try:
                 await self._artifacts.collect(self.key, turn.workspace, result)
-        except StorageFailure as error:
-            turn.notice(f"The files stay in the workspace and are not attached: {error}")
-        assert result.status != "running"
+            except Exception as error:
+                log.error("Artifacts could not be collected: {error}", error=error)
+                turn.notice("The files could not be attached, and stay in the workspace.")
         result.last_seq, _ = self.feed.add(turn.origin, StatusUpdate(result.status))
-        turn.concluded = True
-        unsaved, self._unsaved = self._unsaved, []
-        writes = (
-            [*unsaved, (results, (self.key, turn.number, json.encode(result)))] if turn.stored else unsaved
-        )
+        turn.phase = Phase.CONCLUDED
+        writes, self._unsaved = self._unsaved, []
+        if turn.stored:
+            writes.append((results, (self.key, turn.number, json.encode(result))))
         try:
             await self.feed.commit(self._row(), *writes)
         except StorageFailure as error:
@@ -213,28 +217,20 @@ class Session:
             result.error = f"The result could not be saved: {error}" if turn.stored else result.error
         turn.end()
 
-    async def _streamed_text(self, stored: history.StoredTurn) -> list[str]:
-        prefix = origin_of(turn_id(self.key, stored.number))
-        chunks, seq = [], stored.request.after_seq
+    async def _streamed_text(self, turn: Turn) -> list[str]:
+        chunks, seq = [], turn.request.after_seq
         while page := await self.feed.stored_after(seq):
             seq = page[-1][0]
             for _, body in page:
-                if body.startswith(prefix) and b'"type":"delta"' in body:
+                if body.startswith(turn.origin) and b'"type":"delta"' in body:
                     chunks.append(json.decode(b"{" + body, Text).delta)
         return chunks
 
-    def _new_turn(self, number: int, request: Request, attachments: Sequence[Attachment] = ()) -> Turn:
-        return Turn(self.key, number, request, self.state, self.feed, self.approvals, attachments)
-
     def _row(self) -> Write:
-        busy = bool(self._unsaved) or any(not turn.concluded for turn in self.queue)
+        busy = bool(self._unsaved or self.open_turns)
         name = None if self.closed else self.id
         now = self._clock.seconds()
         return sessions, (self.key, self.owner, name, self.workspace_name, busy, now, json.encode(self.state))
-
-    def _never_stored(self, failure: Failure, turn: Turn) -> Failure:
-        turn.stored = not failure.check(StorageFailure)
-        return failure
 
     def _on_storage_failure(self, failure: Failure) -> None:
         if self.queue:
@@ -244,7 +240,7 @@ class Session:
 def _settle(outcome: Any, turn: Turn) -> None:
     """Decide the turn's outcome from how its work ended, unless something else has decided it."""
     if not isinstance(outcome, Failure):
-        if not turn.stopping.fired:
+        if turn.is_live:
             turn.result.output = outcome
         turn.stop("completed")
     elif isinstance(error := outcome.value, TaskFailed):

@@ -17,8 +17,8 @@ from xwbridge.agents.journal import Journal
 from xwbridge.agents.provider import CANCEL_GRACE_SECONDS, Attachment
 from xwbridge.agents.records import Request, SessionState
 from xwbridge.agents.runner import Runner
-from xwbridge.agents.session import INTERRUPTED, Refused, Session, Timeouts
-from xwbridge.agents.turn import Turn
+from xwbridge.agents.session import INTERRUPTED, Refused, Session, Timeouts, restarting
+from xwbridge.agents.turn import Phase, Turn
 from xwbridge.storage.database import Database
 from xwbridge.storage.workers import Batcher
 from xwbridge.wire.waiting import Latch, spawn
@@ -64,29 +64,29 @@ class Sessions(Service):
         return Deferred.fromCoroutine(self._drain())
 
     async def find(self, owner: str, session_id: str) -> Session | None:
-        if not self._recovered.fired:
-            await self._recovered.wait()
         session = await self._load((owner, session_id))
         return None if session is None or session.closed else session
 
     async def open(self, owner: str, session_id: str, thread_id: str) -> Session:
         """The session, which is new if it was unknown. It is stored with its first turn."""
-        if session := await self.find(owner, session_id):
+        workspace = workspaces.name_for(owner, thread_id)
+        session = await self._load((owner, session_id))
+        while session and session.closed:
+            closed = session
+            await closed.close()
+            session = latest if (latest := self._known.get((owner, session_id))) is not closed else None
+        if session:
             if not session.state.turns:  # The request that opened it was refused.
-                session.state.thread_id, session.workspace_name = (
-                    thread_id,
-                    workspaces.name_for(owner, thread_id),
-                )
+                session.state.thread_id, session.workspace_name = thread_id, workspace
             return session
         # Keys rise with time, so that new rows go at the end of each table.
         stamp = int(self._clock.seconds() * 1000) << 20 | int.from_bytes(os.urandom(2))
         self._last_key = key = max(stamp, self._last_key + 1)
-        workspace = workspaces.name_for(owner, thread_id)
         return self._adopt(StoredSession(key, owner, session_id, workspace, SessionState(thread_id)))
 
     def submit(self, session: Session, request: Request, attachments: list[Attachment]) -> Turn:
         if not self.running:
-            raise Refused("The bridge is restarting; send this again in a moment", "RESTARTING")
+            raise restarting()
         if session.closed:
             raise Refused("The session has just been closed", "SESSION_CLOSED")
         if len(self._busy) >= MAX_BUSY_SESSIONS and session not in self._busy:
@@ -104,7 +104,9 @@ class Sessions(Service):
     def is_using(self, workspace_name: str) -> bool:
         return any(session.workspace_name == workspace_name for session in self._busy)
 
-    async def _load(self, name: Name) -> Session | None:
+    async def _load(self, name: Name, *, recovering: bool = False) -> Session | None:
+        if not (recovering or self._recovered.fired):
+            await self._recovered.wait()
         if session := self._known.get(name):
             return session
         stored = await self._lookups.submit(name)
@@ -135,7 +137,7 @@ class Sessions(Service):
         await DeferredList([spawn(self._recover_one(name)) for name in names])
 
     async def _recover_one(self, name: Name) -> None:
-        session = await self._load(name)
+        session = await self._load(name, recovering=True)
         if session and (unfinished := await self._database.read(history.unfinished_turns, session.key)):
             self._busy[session] = None
             await session.recover(unfinished)
@@ -143,7 +145,9 @@ class Sessions(Service):
     async def _drain(self) -> None:
         await self._recovered.wait()
         for turn in self._turns():
-            if turn.is_queued or turn.questions:  # Nobody can reach us to answer a question any more.
+            if (
+                turn.phase is Phase.QUEUED or turn.questions
+            ):  # Nobody can reach us to answer a question any more.
                 self._let_go(turn)
         if running := self._turns():
             log.info(
@@ -156,11 +160,11 @@ class Sessions(Service):
         await deferLater(self._clock, 0.05)  # For the last results to reach their sockets.
 
     def _turns(self) -> list[Turn]:
-        return [turn for session in self._busy for turn in reversed(session.open_turns)]
+        return [turn for session in self._busy for turn in reversed(session.queue) if not turn.ended.fired]
 
     def _let_go(self, turn: Turn) -> None:
         provider = self._runner.providers.get(turn.request.provider)
-        if provider and provider.outlives_daemon and not turn.is_queued and not turn.request.team:
+        if provider and provider.outlives_daemon and turn.phase is Phase.RUNNING and not turn.request.team:
             turn.stop("running", LEFT_UPSTREAM, "RESTARTING")
         else:
             turn.stop("interrupted", INTERRUPTED, "INTERRUPTED")

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import count, cycle, islice
 
 from attrs import define, evolve
-from twisted.internet.defer import CancelledError, Deferred, DeferredList, TimeoutError, succeed
+from twisted.internet.defer import CancelledError, Deferred, DeferredList, TimeoutError
 
-from xwbridge.agents.provider import Provider, TaskFailed, TaskLost
+from xwbridge.agents.provider import ConversationLost, Provider, TaskFailed, TaskLost
 from xwbridge.agents.records import Conversation, Step, StepResult, Team
 from xwbridge.agents.run import Run
 from xwbridge.agents.runner import Runner, task_for
@@ -27,6 +28,8 @@ class _Member:
     #: Whether it works in a copy of the turn's workspace.
     apart: bool
     spoke: bool = False
+    #: Whether its copy holds work that has not been brought back.
+    owes_files: bool = False
 
 
 class Teamwork:
@@ -38,14 +41,15 @@ class Teamwork:
         self._running: list[Deferred[None]] = []
         self._numbers = count(1)
 
-    async def run(self, workspace_name: str) -> str:
+    async def run(self) -> str:
         if self._turn.rejoining:
+            spawn(self._clear_up_after_a_crash())
             raise TaskLost
-        self._shared = await self._runner.open_workspace(self._turn, workspace_name)
+        self._shared = await self._runner.open_workspace(self._turn)
         self._transcript = await self._runner.transcript(self._turn, 0)
         try:
-            for step in self._team.steps:
-                await self._enlist(step)
+            for number, step in enumerate(self._team.steps, 1):
+                await self._enlist(number, step)
             modes = {"sequence": self._sequence, "parallel": self._parallel, "race": self._race}
             return await modes.get(self._team.mode, self._conversation)()
         finally:
@@ -67,25 +71,22 @@ class Teamwork:
         return _sections(said)
 
     async def _parallel(self) -> str:
-        steps = await self._at_once(first_wins=False)
-        for member in self._members:
-            await self._workspaces.copy(member.workspace, self._shared, member.step.name)
-        return _sections(steps)
+        return _sections(await self._at_once(first_wins=False))
 
     async def _race(self) -> str:
         steps = await self._at_once(first_wins=True)
-        winner = next(step for step in steps if step.status == "completed")
-        member = next(member for member in self._members if member.step.name == winner.step)
-        await self._workspaces.copy(member.workspace, self._shared)
+        member, winner = next(
+            pair for pair in zip(self._members, steps, strict=True) if pair[1].status == "completed"
+        )
+        member.owes_files = True
+        await self._take_files_from(member)
         return winner.output
 
     async def _in_turn(self, member: _Member, words: str) -> StepResult:
-        """One step, whose files land in the shared workspace. Its failure is the turn's."""
+        """One step, whose failure is the turn's."""
         await self._hand_files_to(member)
         step = self._open_step(member)
         await self._perform(member, step, words)
-        if member.apart:
-            await self._workspaces.copy(member.workspace, self._shared)
         _require_one([step])
         return step
 
@@ -119,16 +120,8 @@ class Teamwork:
         return step
 
     async def _perform(self, member: _Member, step: StepResult, words: str) -> None:
-        turn, conversation = self._turn, member.conversation
-        transcript = "" if member.spoke else self._transcript
-        workspace = evolve(member.workspace, attachments=() if member.spoke else self._shared.attachments)
-        member.spoke = True
-        # One model's name means nothing to another vendor's agent.
-        task = task_for(
-            turn, conversation, workspace, transcript, words, f"{turn.id}-{next(self._numbers)}", ""
-        )
-        run = Run(turn, member.provider, conversation, self._workspaces, lambda: succeed(None), step.step)
-        work = Deferred.fromCoroutine(run.perform(task))
+        member.owes_files = member.apart and self._team.mode != "race"
+        work = Deferred.fromCoroutine(self._converse(member, step, words))
         if member.step.timeout:
             work.addTimeout(member.step.timeout, self._runner.clock)
         try:
@@ -137,31 +130,73 @@ class Teamwork:
             step.status, step.error = "failed", f"it took longer than its limit of {member.step.timeout:g} s"
         except (TaskFailed, TaskLost) as error:
             step.status, step.error = "failed", str(error) or "it was cut off"
-        finally:
-            step.output = step.output or run.text
-        if turn.stopping.fired:
+        await self._take_files_from(member)
+        if not self._turn.is_live:
             raise CancelledError
 
-    async def _enlist(self, step: Step) -> None:
-        provider = self._runner.provider(step.provider)
-        name = f"{self._turn.id}-member{len(self._members) + 1}"
+    async def _converse(self, member: _Member, step: StepResult, words: str) -> str:
+        turn, conversation, is_first = self._turn, member.conversation, not member.spoke
+        member.spoke = True
+        workspace = evolve(member.workspace, attachments=self._shared.attachments if is_first else ())
+        task = task_for(turn, conversation, workspace, self._transcript if is_first else "", words)
+        run = Run(turn, member.provider, conversation, self._workspaces, step.step)
+        try:
+            return await run.perform(evolve(task, id=f"{turn.id}-{next(self._numbers)}"))
+        except ConversationLost:
+            member.provider.release(conversation.name, conversation.handle)
+            member.conversation = Conversation(f"{conversation.name}-again", conversation.directory)
+            member.spoke = False
+            said = turn.result.steps[:-1]
+            return await self._converse(member, step, self._words(member.step, said, said))
+        finally:
+            step.output = run.text
+
+    async def _enlist(self, number: int, step: Step) -> None:
+        provider, name = self._runner.provider(step.provider), self._member_name(number)
         root = await provider.workspace_root(self._turn.request.agent_id)
         apart = root is not None or self._team.mode in ("parallel", "race")
         workspace = await self._workspaces.open(name, root=root) if apart else self._shared
-        self._members.append(
-            _Member(step, provider, Conversation(name, str(workspace.directory)), workspace, apart)
-        )
+        conversation = Conversation(name, str(workspace.directory))
+        self._members.append(_Member(step, provider, conversation, workspace, apart))
+
+    def _member_name(self, number: int) -> str:
+        return f"{self._turn.id}-member{number}"
 
     async def _hand_files_to(self, member: _Member) -> None:
         if member.apart:
-            member.workspace = await self._workspaces.copy(evolve(self._shared, since_ns=0), member.workspace)
+            member.workspace = await self._workspaces.copy_out(self._shared, member.workspace)
+
+    async def _take_files_from(self, member: _Member) -> None:
+        if not member.owes_files:
+            return
+        name, merge = member.step.name, self._team.mode != "parallel"
+        try:
+            set_aside = await self._workspaces.copy_back(member.workspace, self._shared, name, merge=merge)
+        except TaskFailed as error:
+            self._turn.notice(f"The files of step {name} stay in {member.workspace.directory}. {error}")
+            return
+        member.owes_files = False
+        if set_aside:
+            listed = ", ".join(set_aside[:10])
+            self._turn.notice(f"These had changed meanwhile, so the new ones are in {name}/: {listed}")
 
     async def _disband(self) -> None:
         await DeferredList(self._running)
         for member in self._members:
             member.provider.release(member.conversation.name, member.conversation.handle)
-            if member.apart:
-                await self._workspaces.remove(member.conversation.name, [member.conversation.directory])
+            await self._take_files_from(member)
+            if member.apart and not member.owes_files:
+                directory = member.workspace.directory
+                await self._workspaces.remove(directory.name, [str(directory)])
+
+    async def _clear_up_after_a_crash(self) -> None:
+        for number, step in enumerate(self._team.steps, 1):
+            name, root = self._member_name(number), None
+            with suppress(TaskFailed):
+                provider = self._runner.provider(step.provider)
+                provider.release(name, "")
+                root = await provider.workspace_root(self._turn.request.agent_id)
+            await self._workspaces.remove(name, [str(root / name)] if root else [])
 
     def _words(self, step: Step, unheard: Sequence[StepResult], earlier: Sequence[StepResult]) -> str:
         """A step's prompt. One without placeholders gets the task and the latest answers before it."""

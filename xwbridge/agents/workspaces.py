@@ -5,11 +5,11 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
 from twisted.python.failure import Failure
@@ -19,15 +19,9 @@ from xwbridge.agents.provider import Attachment, TaskFailed
 from xwbridge.config import ConfigError
 from xwbridge.storage.workers import Batcher, Workers
 
-T = TypeVar("T")
-
 MAX_COPY_FILES = 20_000
 MAX_COPY_BYTES = 1 << 30
 
-#: Editing these makes an agent or git run commands later, so it is never just an edit.
-_CONTROL_NAMES = frozenset(
-    [".git", ".codex", ".gemini", ".opencode", ".hermes", ".agents", "opencode.json", "opencode.jsonc"]
-)
 _CLOCK_REALTIME_COARSE = 5
 
 
@@ -37,6 +31,10 @@ class Workspace:
     #: What changed at or after this time, in nanoseconds, is the turn's work.
     since_ns: int
     attachments: tuple[Attachment, ...] = ()
+    #: Files that the user gave, which count as work only if they changed after the time beside them.
+    given: Mapping[str, int] = field(factory=dict)
+    #: For a copy of another workspace: when it was taken.
+    taken_ns: int = 0
 
 
 def name_for(owner: str, thread_id: str) -> str:
@@ -88,13 +86,31 @@ class Workspaces:
         """Whether all of these are ordinary files of the workspace, wherever links lead."""
         return self._workers.run(lambda: all(self._is_inside(directory, path) for path in paths))
 
-    async def copy(self, source: Workspace, target: Workspace, folder: str = "") -> Workspace:
-        """Copy what has changed in `source`. Returns `target`, with those files counted as old."""
-        try:
-            await self._workers.run(self._copy, source, target.directory, folder)
-        except OSError as error:
-            raise _unusable(error) from None
-        return evolve(target, since_ns=await self._next_tick())
+    async def copy_out(self, source: Workspace, target: Workspace) -> Workspace:
+        """Copy all of `source` for one agent to work on. Returns `target`, with those files as old."""
+        taken_ns = await self._next_tick()
+        await self._copy(
+            evolve(source, since_ns=0), lambda path, file, mode: _write(target, path, file, mode)
+        )
+        return evolve(target, since_ns=await self._next_tick(), taken_ns=taken_ns)
+
+    async def copy_back(self, copy: Workspace, original: Workspace, folder: str, *, merge: bool) -> list[str]:
+        """Bring the files that changed into `folder`, or with `merge` to where they came from.
+
+        One whose place has changed meanwhile still goes into `folder`. Those are returned.
+        """
+        set_aside = []
+
+        def place(path: str, file: BinaryIO, mode: int) -> None:
+            if merge:
+                with contextlib.suppress(OSError):
+                    if not files.changed_since(original.directory, path, copy.taken_ns):
+                        return _write(original, path, file, mode)
+                set_aside.append(path)
+            return _write(original, f"{folder}/{path}", file, mode)
+
+        await self._copy(copy, place)
+        return set_aside
 
     async def remove(self, name: str, elsewhere: Sequence[str] = ()) -> None:
         """Remove the private workspace called `name`, here and among those other directories."""
@@ -136,24 +152,32 @@ class Workspaces:
         real = Path(os.path.realpath(directory / path))
         return (
             real.is_relative_to(directory)
-            and _CONTROL_NAMES.isdisjoint(part.lower() for part in real.relative_to(directory).parts)
+            and files.CONTROL_NAMES.isdisjoint(part.lower() for part in real.relative_to(directory).parts)
             and (self._is_hidden(directory) or not self._is_hidden(real))
         )
 
-    def _copy(self, source: Workspace, target: Path, folder: str) -> None:
-        size = 0
-        for count, (path, status) in enumerate(
-            files.changed_files(source.directory, source.since_ns, self.hidden)
-        ):
-            size += status.st_size
-            if count >= MAX_COPY_FILES or size > MAX_COPY_BYTES:
-                raise OSError(
-                    f"it is too large to copy: over {MAX_COPY_FILES} files or {MAX_COPY_BYTES >> 30} GiB"
-                )
-            with files.open_beneath(source.directory, path) as file:
-                files.write_beneath(
-                    target, f"{folder}/{path}" if folder else path, file, status.st_mode & 0o777
-                )
+    async def _copy(self, source: Workspace, place: Callable[[str, BinaryIO, int], None]) -> None:
+        def copy() -> None:
+            size = 0
+            changed = files.changed_files(source.directory, source.since_ns, self.hidden)
+            for count, (path, status) in enumerate(changed):
+                size += status.st_size
+                if count >= MAX_COPY_FILES or size > MAX_COPY_BYTES:
+                    raise OSError(
+                        f"it holds over {MAX_COPY_FILES} files or {MAX_COPY_BYTES >> 30} GiB to copy"
+                    )
+                with files.open_beneath(source.directory, path) as file:
+                    place(path, file, status.st_mode & 0o777)
+
+        try:
+            await self._workers.run(copy)
+        except OSError as error:
+            raise _unusable(error) from None
+
+
+def _write(workspace: Workspace, path: str, file: BinaryIO, mode: int) -> None:
+    file.seek(0)
+    files.write_beneath(workspace.directory, path, file, mode)
 
 
 def _run_each(jobs: list[Callable[[], Any]]) -> list[Any]:

@@ -3,17 +3,18 @@
 from twisted.internet.defer import Deferred
 
 from xwbridge.agents import history
-from xwbridge.agents.approvals import Held
 from xwbridge.agents.feed import origin_of
 from xwbridge.agents.history import StoredTurn
-from xwbridge.agents.records import Question, Result
+from xwbridge.agents.records import Result
 from xwbridge.agents.session import INTERRUPTED, Session
 from xwbridge.agents.turn import Turn, turn_id
 from xwbridge.agents.watcher import Watcher
+from xwbridge.app import chat
 from xwbridge.app.peer import AppPeer
 from xwbridge.app.results import Fields, Results
 from xwbridge.storage.database import Database
 from xwbridge.wire import json
+from xwbridge.wire.channel import Channel
 from xwbridge.wire.tasks import SessionParams
 
 
@@ -50,47 +51,28 @@ class Follower:
             if isinstance(turn, StoredTurn):
                 result = turn.result or Result("interrupted", error=INTERRUPTED, code="INTERRUPTED")
             else:
-                while isinstance(news := await _news_of(turn, peer, asks_in_chat), Held):
-                    if question := await _put_to_user(session, turn, news):
+                while not turn.ended.fired:
+                    if not (asks_in_chat and turn.is_live and turn.questions):
+                        await _unless_closed(peer.channel, turn.when_news())
+                    elif question := await chat.put(session, turn):
                         await watcher.reach(question.seq)
                         return self._results.waiting(session.key, turn.request, turn.result, question, shown)
-                result = news
+                result = turn.result
             await watcher.reach(
                 result.last_seq if result.last_seq and not whole_session else session.feed.stored_seq
             )
         return self._results.ended(session.key, turn.number, turn.request, result, peer.base_url, shown)
 
 
-async def _news_of(turn: Turn, peer: AppPeer, asks_in_chat: bool) -> Held | Result:
-    news = Deferred.fromCoroutine(turn.news(questions=asks_in_chat))
-
+async def _unless_closed(channel: Channel, news: Deferred[None]) -> None:
     def give_up(reason: str) -> None:
         news.cancel()
 
-    turn.followers += 1
-    peer.channel.closed.listen(give_up)
+    channel.closed.listen(give_up)
     try:
-        return await news
+        await news
     finally:
-        peer.channel.closed.ignore(give_up)
-        turn.followers -= 1
-
-
-async def _put_to_user(session: Session, turn: Turn, held: Held) -> Question | None:
-    """Record what the next message will be an answer to. None if it was settled in the meantime."""
-    if turn.superseded:
-        # Its user has moved on, and their next message would queue behind a later one.
-        session.approvals.deny_all()
-        return None
-    session.feed.flush()
-    session.state.question = question = Question(
-        held.approval, held.fingerprint, turn.number, session.feed.last_seq, turn.text
-    )
-    await session.save()
-    if held.approval.approval_id in session.approvals.pending:
-        return question
-    session.state.question = None
-    return None
+        channel.closed.ignore(give_up)
 
 
 def _opening(session_id: str, thread_id: str) -> bytes:

@@ -7,6 +7,7 @@ from msgspec import Raw
 from twisted.python.failure import Failure
 
 from xwbridge.access.keys import Key
+from xwbridge.agents.session import Refused
 from xwbridge.storage.database import StorageFailure
 from xwbridge.wire.channel import Channel
 from xwbridge.wire.jsonrpc import INVALID_REQUEST, Call, Handlers, RpcError, ServingPeer
@@ -32,6 +33,8 @@ class AppPeer(ServingPeer):
     def error_for(self, failure: Failure) -> RpcError:
         if isinstance(failure.value, StorageFailure):
             return RpcError(EXECUTION_FAILED, str(failure.value), {"code": "STORAGE_FAILED"})
+        if isinstance(failure.value, Refused):
+            return RpcError(EXECUTION_FAILED, str(failure.value), {"code": failure.value.code})
         return super().error_for(failure)
 
 

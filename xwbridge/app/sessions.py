@@ -11,7 +11,7 @@ from xwbridge.agents.prompts import shorten
 from xwbridge.agents.records import Decision, Request
 from xwbridge.agents.session import Session
 from xwbridge.agents.sessions import Sessions
-from xwbridge.agents.turn import turn_id
+from xwbridge.agents.turn import Phase, turn_id
 from xwbridge.app.catalogue import may_use
 from xwbridge.app.following import Follower
 from xwbridge.app.peer import FORBIDDEN, NOT_FOUND, AppPeer, caller, peer_of
@@ -72,8 +72,8 @@ class SessionMethods:
 
     async def _attach(self, params: AttachParams, call: Call) -> Fields:
         session = await self._require(params, call)
-        open_turns = session.open_turns
-        turn = open_turns[-1] if open_turns else await self._follower.find(session, session.state.turns)
+        unfinished = [turn for turn in session.queue if not turn.ended.fired] or session.open_turns
+        turn = unfinished[-1] if unfinished else await self._follower.find(session, session.state.turns)
         if turn is None:
             raise _no_such_session()
         return await self._follower.follow(
@@ -140,7 +140,13 @@ class SessionMethods:
         if turn.result:
             return asked | self._results.ended(session.key, turn.number, request, turn.result, peer.base_url)
         live = next((each for each in session.queue if each.number == turn.number), None)
-        status = "queued" if live and live.is_queued else "waiting" if live and live.questions else "running"
+        status = (
+            "queued"
+            if live and live.phase is Phase.QUEUED
+            else "waiting"
+            if live and live.questions
+            else "running"
+        )
         return asked | {
             "turnId": turn_id(session.key, turn.number),
             "provider": request.provider,

@@ -7,18 +7,16 @@ for sessions that we have never seen. So either continues a known session and st
 import base64
 from typing import get_args
 
-from msgspec import structs
-
 from xwbridge.agents import history
 from xwbridge.agents.artifacts import content_type_of
 from xwbridge.agents.history import StoredTurn
 from xwbridge.agents.provider import Attachment, Thinking
-from xwbridge.agents.records import Decision, Question, Request
+from xwbridge.agents.records import Question, Request
 from xwbridge.agents.routing import Unroutable
 from xwbridge.agents.session import Refused, Session
 from xwbridge.agents.sessions import Sessions
 from xwbridge.agents.turn import Turn
-from xwbridge.app import preamble, results, routes
+from xwbridge.app import chat, preamble, results, routes
 from xwbridge.app.catalogue import Catalogue, may_use
 from xwbridge.app.following import Follower
 from xwbridge.app.peer import FORBIDDEN, AppPeer, peer_of
@@ -35,12 +33,8 @@ class Tasks:
     def __init__(
         self, sessions: Sessions, database: Database, catalogue: Catalogue, follower: Follower
     ) -> None:
-        self._sessions, self._database, self._catalogue, self._follower = (
-            sessions,
-            database,
-            catalogue,
-            follower,
-        )
+        self._sessions, self._database = sessions, database
+        self._catalogue, self._follower = catalogue, follower
         self.handlers = dict.fromkeys(["session.start", "session.message"], Handler(TaskParams, self.run))
 
     async def run(self, params: TaskParams, call: Call) -> Fields:
@@ -66,16 +60,33 @@ class Tasks:
         self, peer: AppPeer, session: Session, params: TaskParams
     ) -> tuple[Turn | StoredTurn, Question | None]:
         """The turn that this message repeats, answers or starts; and the question that it goes on from."""
-        if params.client_request_id and (turn := await self._earlier_turn(session, params.client_request_id)):
-            require_use(peer.key, turn.request)
-            return turn, None
+        if name := params.client_request_id:
+            if turn := await self._earlier_turn(session, name):
+                require_use(peer.key, turn.request)
+                return turn, None
+            if (question := session.state.replied.get(name)) and (
+                turn := await self._asker(peer, session, question)
+            ):
+                return turn, question
         prompt, attachments = preamble.split(params.task_prompt or ""), _attachments(params)
         if not (prompt.pieces or attachments or (prompt.words and not prompt.words.isspace())):
             raise RpcError(INVALID_PARAMS, "Invalid params: `taskPrompt` is missing or empty")
-        question, reply = session.state.question, None if attachments else prompt.reply
-        if question and reply and (turn := await self._answer(peer, session, question, reply, params)):
-            return turn, question if turn.number == question.turn else None
-        return self._sessions.submit(session, self._request(peer, session, params, prompt), attachments), None
+        question, decision = session.state.question, None if attachments else prompt.reply
+        if question and decision and (turn := await self._asker(peer, session, question)):
+            is_first_reply = session.state.question is question
+            if is_first_reply and (
+                sequel := await chat.reply(session, question, turn.request, decision, name)
+            ):
+                return self._sessions.submit(session, sequel, []), None
+            return turn, question
+        request = self._request(peer, session, params, prompt)
+        chat.override(session, request)
+        return self._sessions.submit(session, request, attachments), None
+
+    async def _asker(self, peer: AppPeer, session: Session, question: Question) -> Turn | StoredTurn | None:
+        if turn := await self._follower.find(session, question.turn):
+            require_use(peer.key, turn.request)
+        return turn
 
     def _request(
         self, peer: AppPeer, session: Session, params: TaskParams, prompt: preamble.Prompt
@@ -97,7 +108,7 @@ class Tasks:
             directory=params.working_directory or "",
             client_request_id=params.client_request_id,
             can_approve=bool(params.can_approve),
-            full_access=prompt.full_access,
+            full_access=prompt.full_access and not params.always_ask,
         )
 
     async def _earlier_turn(self, session: Session, client_request_id: str) -> Turn | StoredTurn | None:
@@ -113,45 +124,6 @@ class Tasks:
             stored = await self._database.read(history.turn_for_request, session.key, client_request_id)
             if stored:
                 return stored if stored.result else await self._follower.find(session, stored.number)
-
-    async def _answer(
-        self, peer: AppPeer, session: Session, question: Question, decision: Decision, params: TaskParams
-    ) -> Turn | StoredTurn | None:
-        """Apply a yes, no or always to the question in the chat. Returns the turn to follow."""
-        turn = await self._follower.find(session, question.turn)
-        if turn is None or session.state.question is not question:
-            return turn  # The same reply came twice.
-        require_use(peer.key, turn.request)
-        session.state.question = None
-        # After a restart the agent asks again, under another id.
-        same = [
-            name
-            for name, held in session.approvals.pending.items()
-            if held.fingerprint == question.fingerprint
-        ]
-        if not question.answered and same:
-            session.approvals.answer(same[0], decision)
-        elif not question.answered and decision != "deny":
-            return self._take_up_again(session, turn.request, question, decision, params)
-        session.save_later()
-        return turn
-
-    def _take_up_again(
-        self, session: Session, earlier: Request, question: Question, decision: Decision, params: TaskParams
-    ) -> Turn:
-        """The agent gave up waiting. The user's yes still stands, so the work goes on in a new turn."""
-        session.cancel()
-        session.state.always_allow |= decision == "always"
-        subject = question.approval.command or question.approval.title
-        words = f"I was slow to answer you. I approve of this:\n{subject}\n\nGo on with my request:\n"
-        request = structs.replace(
-            earlier,
-            words=words + earlier.words,
-            granted=question.fingerprint,
-            changes_since=earlier.changes_since or earlier.created_at,
-            client_request_id=params.client_request_id,
-        )
-        return self._sessions.submit(session, request, [])
 
 
 def _attachments(params: TaskParams) -> list[Attachment]:

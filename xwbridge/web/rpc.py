@@ -114,4 +114,5 @@ class _Exchange(SocketChannel):
         if not self._request.startedWriting:
             self._request.setHeader(b"Cache-Control", b"no-cache")
             self._request.begin(200, b"text/event-stream")
+        self.written += len(events)
         self._request.write(events)

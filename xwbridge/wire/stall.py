@@ -16,6 +16,8 @@ class SocketChannel(Channel):
     def __init__(self, clock: IReactorTime, transport: Any) -> None:
         super().__init__()
         self.transport = transport
+        #: Subclasses add the size of each message, before they write it.
+        self.written = 0
         self._clock = clock
         self._check: IDelayedCall | None = None
 
@@ -29,14 +31,15 @@ class SocketChannel(Channel):
         self._stop_checking()
         super().resumeProducing()
 
-    def _check_later(self) -> None:
-        self._check = self._clock.callLater(
-            STALL_SECONDS, self._drop_if_stalled, unsent_bytes(self.transport)
-        )
+    def _taken(self) -> int:
+        return self.written - unsent_bytes(self.transport)
 
-    def _drop_if_stalled(self, unsent_before: int) -> None:
+    def _check_later(self) -> None:
+        self._check = self._clock.callLater(STALL_SECONDS, self._drop_if_stalled, self._taken())
+
+    def _drop_if_stalled(self, taken_before: int) -> None:
         # A large result on a slow link is congested for long, but it moves.
-        if unsent_bytes(self.transport) < unsent_before:
+        if self._taken() > taken_before:
             self._check_later()
         else:
             self.transport.abortConnection()

@@ -86,4 +86,6 @@ class TaskParams(RouteParams, kw_only=True):
     attachments: list[dict[str, object]] | None = None
     inline_attachments: Annotated[list[InlineAttachment], Meta(max_length=256)] | None = None
     can_approve: bool | None = None
+    #: Ignore a Full Access line in the prompt, which may hold text that the sender did not write.
+    always_ask: bool | None = None
     client_request_id: Id | None = None

@@ -30,9 +30,10 @@ class Latch(Generic[T]):
         """Only the first call counts."""
         if not self.fired:
             self.fired, self.value = True, value
-            listeners, self._listeners = self._listeners, {}
-            for listener in listeners:
-                listener(value)
+            for listener in tuple(self._listeners):
+                if listener in self._listeners:  # An earlier one may have called it off.
+                    del self._listeners[listener]
+                    listener(value)
 
     def listen(self, listener: Callable[[T], object]) -> None:
         if self.fired:

@@ -45,6 +45,7 @@ class WebSocket(SocketChannel):
 
     def send(self, message: bytes) -> None:
         if self._protocol.state == self._protocol.STATE_OPEN:
+            self.written += len(message)
             self._protocol.sendFrame(_TEXT, message)
 
     def close(self, code: int = 1000) -> None:

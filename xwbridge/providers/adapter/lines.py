@@ -13,7 +13,7 @@ from xwbridge.wire.jsonrpc import Peer
 from xwbridge.wire.post import Post
 
 T = TypeVar("T")
-Listener = Callable[[Update, Raw], None]
+Receiver = Callable[[Update, Raw], None]
 
 MAX_IDLE_SOCKETS = 32
 #: A turn has its own, shorter limit.
@@ -28,7 +28,7 @@ class Line(Peer):
     def __init__(self, clock: Any, channel: Channel) -> None:
         super().__init__(clock, channel)
         self.shared = False
-        self.listeners: dict[str, Listener] = {}
+        self.listeners: dict[str, Receiver] = {}
 
     def on_notification(self, method: str, params: Raw) -> None:
         if method in _UPDATE_METHODS:
@@ -67,7 +67,7 @@ class Lines:
         shape: type[T],
         timeout: float | None,
         session: str = "",
-        listener: Listener | None = None,
+        listener: Receiver | None = None,
     ) -> T:
         line = self._ready() or Line(self._reactor, await self.dial())
         if listener:

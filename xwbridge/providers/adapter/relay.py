@@ -23,19 +23,19 @@ _EVENTS: dict[str | None, type[Reasoning | ToolCall | Plan | Usage]] = {
 
 
 class Relay:
-    """For one task. `known` is how much of its text an earlier daemon has already relayed."""
+    """For one task. An adapter that `replays` sends a turn from its start each time we return to it."""
 
     def __init__(
-        self, clock: Any, progress: Progress, answer: Callable[[str, bool], Awaitable[None]], known: int = 0
+        self, clock: Any, progress: Progress, answer: Callable[[str, bool], Awaitable[None]], replays: bool
     ) -> None:
-        self._clock, self._progress, self._answer, self._known = clock, progress, answer, known
-        #: Set for an adapter that replays a turn from its start when we return to it.
-        self.skips_repeats = False
+        self._clock, self._progress, self._answer, self._replays = clock, progress, answer, replays
+        #: How much of the text an earlier daemon has already relayed.
+        self._known = len(progress.text)
         self._seq = 0
         self._asking: dict[str, Deferred[None]] = {}
 
     def on_update(self, update: Update, raw: Raw) -> None:
-        if self.skips_repeats:
+        if self._replays:
             if update.seq <= self._seq:
                 return
             self._seq = update.seq

@@ -75,6 +75,19 @@ class TaskResult(_Shape):
     #: From another xwbridge, which also quotes them at the end of `output`.
     notices: tuple[str, ...] = ()
 
+    @property
+    def succeeded(self) -> bool:
+        return not self.error if self.success is None else self.success
+
+    @property
+    def answer(self) -> str | None:
+        text = self.output or self.summary or (self.message if isinstance(self.message, str) else "")
+        if self.notices:
+            text = text.removesuffix("\n\n".join(f"> {notice}" for notice in self.notices)).removesuffix(
+                "\n\n"
+            )
+        return text or None
+
 
 class ListedTurn(_Shape):
     client_request_id: str = ""
@@ -82,3 +95,7 @@ class ListedTurn(_Shape):
 
 class SessionView(_Shape):
     turns: list[ListedTurn]
+
+
+def reason_in(error: object) -> str:
+    return str((error.get("message") if isinstance(error, dict) else error) or "it gave no reason")[:4000]
