@@ -38,6 +38,11 @@ from xwbridge.logs import Console, RecentLog, Scrubber
 from xwbridge.nodes.context.files import Library, Links
 from xwbridge.nodes.context.kind import context_kind
 from xwbridge.nodes.context.mounts import Mounts
+from xwbridge.nodes.device.delivery import Courier
+from xwbridge.nodes.device.handlers import open_for_device
+from xwbridge.nodes.device.hub import Hub
+from xwbridge.nodes.device.mailbox.mailbox import Mailbox
+from xwbridge.nodes.device.roster import Roster
 from xwbridge.nodes.directory import DIRECTORY
 from xwbridge.nodes.http import http_kind
 from xwbridge.nodes.mcp.http import mcp_kind
@@ -80,6 +85,7 @@ from xwbridge.tree.search import Search
 from xwbridge.tree.tree import Tree
 from xwbridge.tree.upstreams import Upstreams
 from xwbridge.web.artifacts import ArtifactResource
+from xwbridge.web.devices import device_routes
 from xwbridge.web.health import health_routes, probe_database
 from xwbridge.web.mcp import McpResource
 from xwbridge.web.oauth import OAuthCallback
@@ -241,7 +247,9 @@ def _tool_tree(
         skillhub_kind(library, files),
         mcp_kind(reactor, upstreams, grants),
     ]
-    registry = Registry(reactor, database, kinds)
+    hub = Hub(reactor, capabilities.during_call, settings.devices.call_seconds)
+    mailbox = Mailbox(reactor, database, vault, settings.devices.lease_seconds)
+    registry = Registry(reactor, database, kinds, partial(open_for_device, hub, Courier(hub, mailbox)))
     tree, registrar, answers = Tree(registry), Registrar(reactor, registry), Answers(registry)
     notes, feedback = Notes(database, registry), Feedback(reactor, database, registry)
     guide, search = Guide(tree, registry, notes, feedback), Search(reactor, tree, registry, feedback, pager)
@@ -262,7 +270,11 @@ def _tool_tree(
     routes |= health_routes(reactor, vault.instance_id, probes, is_draining=lambda: not daemon.running)
     daemon.addService(backends)
     daemon.addService(TimerService(SWEEP_SECONDS, store.uploads.clean_up))
+    daemon.addService(TimerService(SWEEP_SECONDS, mailbox.clean_up))
     daemon.addService(registry)
+    roster = Roster(reactor, database, registry, registrar, hub, settings.devices.reclaim_seconds)
+    daemon.addService(roster)
+    routes |= device_routes(reactor, roster, mailbox)
     resource = TreeResource(tree, guide, search, feedback, registrar, answers)
     routes["/~ref/"] = EntryLink(links, registry)
     routes |= _store_routes(store, capabilities, files, blobs, resource)

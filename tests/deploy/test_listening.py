@@ -1,6 +1,7 @@
 """The daemon's unit, and each kind of `--listen`."""
 
 import json
+import re
 import socket
 import ssl
 import subprocess
@@ -37,10 +38,10 @@ def capabilities_over(websocket):
 def test_systemd_has_no_complaint_about_any_unit(tmp_path):
     for unit in (*SYSTEMD.glob("*.service"), *SYSTEMD.glob("*.socket")):
         # It looks for the program, which is not installed here.
-        (tmp_path / unit.name).write_text(unit.read_text().replace("/opt/xwbridge/bin/twistd", "/bin/true"))
+        (tmp_path / unit.name).write_text(re.sub(r"/opt/xwbridge/bin/\w+", "/bin/true", unit.read_text()))
     names = [str(unit).replace("@.", "@hermes.") for unit in tmp_path.iterdir()]
     verdict = subprocess.run(["systemd-analyze", "verify", *names], capture_output=True, text=True)
-    assert len(names) == 4
+    assert len(names) == 5
     assert verdict.returncode == 0, verdict.stderr
     assert "xwbridge" not in verdict.stdout + verdict.stderr
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from xwbridge.access.keys import Key
 from xwbridge.access.secrets import is_internal
 from xwbridge.tree import paths
-from xwbridge.tree.errors import conflict, denied, invalid, not_found, parse
+from xwbridge.tree.errors import conflict, denied, invalid, not_found, parse, unavailable
 from xwbridge.tree.mount import Mount
 from xwbridge.tree.node import AUTOMATIC, DECLARED, DeviceMark, Node, NodeInput
 from xwbridge.tree.registry import Registry
@@ -78,8 +78,11 @@ class Registrar:
     ) -> None:
         """Write all of a hello's nodes or none, and remove `obsolete`. Paths are normalised."""
         nodes = [self._record(key, each, self.permit(key, each.path), device) for each in given]
+        current = [node for node in nodes if self._is_current(node)]
 
         def decide() -> list[str]:
+            if not all(map(self._is_current, current)):
+                raise unavailable("The device's nodes were changed meanwhile", retryable=True)
             removed = obsolete()
             for path in (*removed, *(node.path for node in nodes)):
                 self.permit(key, path)
