@@ -65,19 +65,24 @@ class Runner:
         turn.result.directory = str(workspace.directory)
         return workspace
 
-    async def transcript(self, turn: Turn, after: int) -> str:
-        """What was said after that turn and before this one."""
-        if after >= turn.number - 1:
+    async def transcript(self, turn: Turn, after: int | None = None) -> str:
+        """What was said before this turn. An agent that remembers up to some turn gets the rest."""
+        if (after or 0) >= turn.number - 1:
             return ""
-        span = turn.session.key, after, turn.number - 1, prompts.TRANSCRIPT_TURNS
-        transcript = prompts.transcript_of(await self._database.read(history.latest_turns, *span))
-        turn.result.from_transcript |= bool(transcript)
+        span = turn.session.key, after or 0, turn.number - 1, prompts.TRANSCRIPT_TURNS
+        missed = await self._database.read(history.latest_turns, *span)
+        transcript = prompts.transcript_of(missed)
+        # An agent is also reminded of its own turn that a restart cut off, which is no news to the user.
+        is_own = after is not None and all(
+            each.request.provider == turn.request.provider and not each.request.team for each in missed
+        )
+        turn.result.from_transcript |= bool(transcript) and not is_own
         return transcript
 
     async def _converse(
         self, turn: Turn, provider: Provider, conversation: Conversation, workspace: Workspace
     ) -> str:
-        transcript = await self.transcript(turn, conversation.knows if conversation.handle else 0)
+        transcript = await self.transcript(turn, conversation.knows if conversation.handle else None)
         task = task_for(turn, conversation, workspace, transcript, turn.request.words)
         return await Run(turn, provider, conversation, self.workspaces).perform(task)
 

@@ -46,7 +46,7 @@ class Teamwork:
             spawn(self._clear_up_after_a_crash())
             raise TaskLost
         self._shared = await self._runner.open_workspace(self._turn)
-        self._transcript = await self._runner.transcript(self._turn, 0)
+        self._transcript = await self._runner.transcript(self._turn)
         try:
             for number, step in enumerate(self._team.steps, 1):
                 await self._enlist(number, step)

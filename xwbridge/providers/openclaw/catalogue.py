@@ -13,6 +13,8 @@ from xwbridge.providers.openclaw.connection import Connection
 from xwbridge.providers.openclaw.shapes import Agent, Agents, Model, Models
 
 FOLDER = "xwbridge"
+# Listing its models stalls an older gateway for a long time, and the app names a model on every turn.
+LISTING_SECONDS, RELIST_SECONDS = 180, 600
 
 
 class Catalogue:
@@ -23,6 +25,7 @@ class Catalogue:
         self._agents: dict[str, Agent] = {}
         self._roots: dict[str, Path | None] = {}
         self.models: list[Model] = []
+        self._relist_at = 0.0
 
     async def agent(self, agent_id: str) -> Agent:
         """An empty id means the default agent. Protocol 3 would run an unknown one without a word."""
@@ -37,8 +40,9 @@ class Catalogue:
 
     async def model(self, name: str) -> Model | None:
         """By `provider/id`, or by id alone. The gateway itself accepts any name, and fails later."""
-        if not self._find_model(name):
-            self.models = (await self.connection.call("models.list", {}, Models)).models
+        if not self._find_model(name) and self._reactor.seconds() >= self._relist_at:
+            self.models = (await self.connection.call("models.list", {}, Models, LISTING_SECONDS)).models
+            self._relist_at = self._reactor.seconds() + RELIST_SECONDS
         return self._find_model(name)
 
     async def root(self, agent: Agent) -> Path | None:
