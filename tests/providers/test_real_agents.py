@@ -6,6 +6,7 @@ import json
 import os
 import shlex
 import signal
+import socket
 from pathlib import Path
 
 import pytest
@@ -222,6 +223,18 @@ def test_thinking_becomes_the_nearest_level_of_the_model(thread, model, thinking
     assert (request.get("reasoning_effort") or request["reasoning"]["effort"]) == effort
 
 
+@pytest.mark.programs
+def test_codex_gives_up_on_a_model_that_is_out_of_reach(start_daemon, tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        port = deaf.getsockname()[1]
+        providers = {"codex": CODEX.settings(tmp_path, f"http://127.0.0.1:{port}")}
+        app = App(start_daemon(providers=providers, turn_timeout_seconds=30))
+        result = app.thread("codex").say("SAY hello")
+    assert result["code"] == "PROVIDER_FAILED"
+    assert str(port) not in result["error"]
+
+
 @only(CODEX)
 def test_codex_shows_the_diff_of_an_edit_that_its_sandbox_forbids(thread):
     turn = thread.send(CODEX.write(".codex/note", "hello"), canApprove=True)
@@ -262,6 +275,13 @@ def test_opencode_is_refused_behind_a_wrapper_that_drops_a_safeguard(start_daemo
     assert lost in thread.say(OPENCODE.run("touch made"))["error"]
     assert not app.catalogue()["mine"]["enabled"]
     assert not list(app.daemon.directory.rglob("made"))
+
+
+@only(HERMES)
+def test_hermes_giving_up_on_a_silent_model_is_a_failure(thread):
+    turn = thread.send("SAY ")
+    assert (turn.result["success"], turn.text) == (False, "")
+    assert "the model returned empty content" in turn.result["error"]
 
 
 @only(HERMES)

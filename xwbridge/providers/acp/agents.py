@@ -30,6 +30,8 @@ class Agent(Program):
     noise: re.Pattern[str] | None = None
     #: It ends a failed turn like a good one, but without `usage`. Matches how its reasons begin.
     failure_text: re.Pattern[str] | None = None
+    #: Matches how its own words begin when it gives up on its model. That turn does have `usage`.
+    giving_up_text: re.Pattern[str] | None = None
     #: Its `usage` adds up from the moment the session was loaded or its model was set.
     running_usage: bool = False
     #: It answers `session/resume` for an unknown id with a blank session, and `session/load` with `{}`.
@@ -90,6 +92,10 @@ KNOWN_AGENTS = (
         patience=60,
         failure_text=re.compile(
             r"HTTP \d{3}|API call failed|Invalid API response|Billing or credits|Error: "
+        ),
+        giving_up_text=re.compile(
+            r"\u26a0\ufe0f No reply: "
+            r"|I apologize, but I encountered (repeated errors|an error while processing the model response):"
         ),
         running_usage=True,
         pretends_to_resume=True,

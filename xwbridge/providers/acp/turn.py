@@ -1,5 +1,6 @@
 """One prompt's updates and questions, translated."""
 
+import re
 from typing import Literal
 
 from msgspec.structs import replace
@@ -88,6 +89,8 @@ class Turn:
             raise TaskFailed(
                 self._first_chunk if said_why else "its model failed; the agent's own log says why"
             )
+        if self._chunks == 1 and _matches(self._agent.giving_up_text, self._first_chunk):
+            raise TaskFailed(self._first_chunk)
         self._release_first_chunk()
         if result.stop_reason in _CUT_SHORT:
             self._progress.notice(_CUT_SHORT[result.stop_reason])
@@ -100,7 +103,7 @@ class Turn:
 
     def _text_of(self, update: Update) -> str:
         text = update.content.text if isinstance(update.content, Block) else ""
-        if self._agent.noise and self._agent.noise.match(text):
+        if _matches(self._agent.noise, text):
             log.info("{agent} says: {text}", agent=self._agent.names[0], text=text[:300])
             return ""
         return text
@@ -112,7 +115,9 @@ class Turn:
         self._chunks += 1
         if self._chunks == 1:
             self._first_chunk = text
-            self._withheld = bool(self._agent.failure_text and self._agent.failure_text.match(text))
+            self._withheld = any(
+                _matches(pattern, text) for pattern in (self._agent.failure_text, self._agent.giving_up_text)
+            )
             if self._withheld:
                 return
         self._release_first_chunk()
@@ -126,3 +131,7 @@ class Turn:
     def _report_usage(self, **counts: int | None) -> None:
         self._usage = replace(self._usage, **counts)
         self._progress.report(self._usage)
+
+
+def _matches(pattern: re.Pattern[str] | None, text: str) -> bool:
+    return bool(pattern and pattern.match(text))

@@ -33,7 +33,13 @@ CODEX = Program(
 )
 
 #: Sent with every start and resume, since Codex forgets the sandbox.
-_POLICY = {"sandbox": "workspace-write", "approvalPolicy": "on-request", "approvalsReviewer": "user"}
+_POLICY = {
+    "sandbox": "workspace-write",
+    "approvalPolicy": "on-request",
+    "approvalsReviewer": "user",
+    # Or it waits for a model that is out of reach without end, and the user is told nothing.
+    "config": {"features.unbounded_connection_retries": False},
+}
 _USUAL_EFFORTS = ("low", "medium", "high")
 #: Leaves the rest of the grace for the cancel to be reported.
 _STOP_SECONDS = CANCEL_GRACE_SECONDS - 1
