@@ -1,6 +1,7 @@
 """Requests that go on to a remote gateway, and its answers on their way back."""
 
 import re
+from functools import partial
 from urllib.parse import quote
 
 from xwbridge.tree.errors import invalid
@@ -8,6 +9,7 @@ from xwbridge.tree.federation import calls
 from xwbridge.tree.federation.hops import Inbound
 from xwbridge.tree.federation.remote import Remote
 from xwbridge.web.site import Request
+from xwbridge.wire.http import header
 
 _IDEMPOTENCY_KEY = "x-tb-idempotency-key"
 _MAX_IDEMPOTENCY_KEY = 255
@@ -18,27 +20,23 @@ _INERT_TYPE = re.compile(
 
 
 def inbound(request: Request) -> Inbound:
-    return Inbound.read(lambda name: _header(request, name))
+    return Inbound.read(partial(header, request.requestHeaders))
 
 
 async def forward(request: Request, remote: Remote, target: str) -> None:
     """The caller has been authorised. Of its headers, only those named here travel."""
     if query := request.uri.partition(b"?")[2]:
         target += "?" + quote(query, safe="%&=+/?:@,;")
-    headers = {name: value for name in ("accept", "content-type") if (value := _header(request, name))}
-    if given := _header(request, _IDEMPOTENCY_KEY):
+    sent = partial(header, request.requestHeaders)
+    headers = {name: value for name in ("accept", "content-type") if (value := sent(name))}
+    if given := sent(_IDEMPOTENCY_KEY):
         if len(given) > _MAX_IDEMPOTENCY_KEY:
             raise invalid(f"{_IDEMPOTENCY_KEY} has at most {_MAX_IDEMPOTENCY_KEY} characters")
         headers[_IDEMPOTENCY_KEY] = calls.idempotency_key(remote, request.key, given)
     body = request.body if request.method == b"POST" else None
     response = await calls.relay(remote, target, inbound(request).via, headers, body)
-    if (delivery := response.headers.getRawHeaders(b"x-tb-delivery")) in ([b"realtime"], [b"mailbox"]):
-        request.setHeader(b"X-Tb-Delivery", delivery[0])
+    if (delivery := header(response.headers, "x-tb-delivery")) in ("realtime", "mailbox"):
+        request.setHeader(b"X-Tb-Delivery", delivery)
     content_type = response.headers.getRawHeaders(b"content-type", [b""])[-1]
     is_inert = _INERT_TYPE.fullmatch(content_type)
     request.respond(response.status, content_type if is_inert else b"application/octet-stream", response.body)
-
-
-def _header(request: Request, name: str) -> str:
-    values = request.requestHeaders.getRawHeaders(name.encode())
-    return b", ".join(values).decode("latin-1") if values else ""

@@ -4,14 +4,13 @@ import secrets
 from collections import Counter
 from typing import Any, NamedTuple
 
-from twisted.internet.defer import DeferredLock
-
 from xwbridge.access.keys import Key
 from xwbridge.tree.errors import HtbpError, invalid
 from xwbridge.tree.federation.hops import Status
 from xwbridge.tree.federation.remote import Remote
 from xwbridge.tree.federation.sources import Question, Source
 from xwbridge.tree.search.hits import Hit
+from xwbridge.wire.lock import Lock
 
 PREFIX = "fsc1_"
 MAX_PER_KEY, MAX_SESSIONS = 64, 256
@@ -41,7 +40,7 @@ class Session:
         self.key, self.question, self.remotes, self.sources = key, question, remotes, sources
         self.expires, self.used = expires, 0.0
         self.serves_parent = False
-        self.lock = DeferredLock()
+        self.lock = Lock()
         self.id = PREFIX + secrets.token_urlsafe(15)
         self.snapshot = self._handle()
         #: The pages that were given, by the cursor that asked for each; and the cursor of the one to come.

@@ -18,6 +18,7 @@ from xwbridge.wire.parallel import gather
 
 #: For each remote. With the outline that finds them, that makes 32 requests.
 MAX_NODES = 31
+MAX_NODE_BYTES = 2 << 20
 MAX_TOOLS = 5000
 
 
@@ -52,7 +53,8 @@ async def discover(
 
     async def commands(remote: Remote, node: str) -> list[CommandHelp]:
         with suppress(HtbpError):
-            return (await views.help_of(remotes, remote, key, node, budget, {"schemas": 1})).cmds
+            page = await views.help_of(remotes, remote, key, node, budget, {"schemas": 1}, MAX_NODE_BYTES)
+            return page.cmds
         return []
 
     async def explore(remote: Remote) -> list[tuple[str, Command]]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from attrs import frozen
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
 
 from xwbridge.access.keys import Key
@@ -20,6 +20,7 @@ from xwbridge.tree.feedback import Feedback
 from xwbridge.tree.mount import Mount
 from xwbridge.tree.registry import Registry
 from xwbridge.tree.search.column import Column, Vocabulary
+from xwbridge.wire.lock import Lock
 from xwbridge.wire.waiting import Latch, spawn
 
 SHARD_TOOLS = 512
@@ -79,7 +80,7 @@ class Index:
         #: For each node that holds tools, what they were indexed from.
         self._sources: dict[str, _Source] = {}
         self._outdated = set(registry.mounts)
-        self._lock = DeferredLock()
+        self._lock = Lock()
         self._timer = clock.callLater(QUIET_SECONDS, self._catch_up)
         registry.watch(self._note_change)
 
