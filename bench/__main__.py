@@ -36,6 +36,10 @@ TOOLS = {
     "search": (197, 4),
     "list_through_mcp": (155, 5),
 }
+#: How cost grows with the catalogue. These get a daemon of their own, and the peer was not measured.
+SCALE = dict.fromkeys(["call_10_tools", "call_50k_tools", "search_50k_tools"], ("-", "-"))
+#: Scripts that make their own comparison, and print one JSON line for each workload.
+SCRIPTS = ["replay_load", "store_load", "device_load"]
 
 
 def command(module, *arguments):
@@ -99,18 +103,22 @@ def compare(run, goals, rounds):
     print(f"\n{'workload':<20}{'CPU µs':>9}{'baseline':>10}{'ratio':>8}{'peer':>8}{'target':>8}")
     for name, (peer, target) in goals.items():
         cost, stock = map(statistics.median, zip(*pairs[name], strict=True))
-        print(f"{name:<20}{cost:>9.1f}{stock:>10.1f}{cost / stock:>8.2f}{peer:>8g}{target:>8g}")
+        print(f"{name:<20}{cost:>9.1f}{stock:>10.1f}{cost / stock:>8.2f}{peer:>8}{target:>8}")
     print(f"peak memory {peak} MiB", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=[*RELAY, *TOOLS], metavar="WORKLOAD")
+    parser.add_argument("--only", nargs="+", choices=[*RELAY, *TOOLS, *SCALE, *SCRIPTS], metavar="WORKLOAD")
     parser.add_argument("--rounds", type=int, default=3, help="the median of this many is reported")
     options = parser.parse_args()
-    for run, goals in ((run_relay, RELAY), (run_tools, TOOLS)):
+    for run, goals in ((run_relay, RELAY), (run_tools, TOOLS), (run_tools, SCALE)):
         if wanted := {name: goal for name, goal in goals.items() if name in (options.only or goals)}:
             compare(run, wanted, options.rounds)
+    for script in SCRIPTS:
+        if script in (options.only or SCRIPTS):
+            print(flush=True)
+            subprocess.run(command(script), check=True)
 
 
 if __name__ == "__main__":

@@ -162,7 +162,6 @@ def _build(options: Any) -> IService:
     for service in (_together(providers.values()), sessions, retention, listener, welcome):
         daemon.addService(service)
     gc.freeze()  # What exists by now lives for good, so the collector need never look at it again.
-    gc.set_threshold(20_000)  # At the default of 700, it runs several times within each batch of turns.
     return daemon
 
 
