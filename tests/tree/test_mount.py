@@ -15,7 +15,9 @@ from xwbridge.tree.mount import (
     FETCH_SECONDS,
     PATIENCE_AFTER_FAILURE_SECONDS,
     PATIENCE_SECONDS,
+    Mount,
 )
+from xwbridge.tree.node import Node, Virtualize
 from xwbridge.tree.search import SearchOptions
 
 
@@ -138,3 +140,29 @@ def test_no_client_changes_a_declared_node(parts):
     parts.registry.declare("Local/Files", "mcp", "From the file", Tools([]))
     with pytest.raises(HtbpError, match="configuration file"):
         parts.finish(parts.registrar.delete(ADMIN, "local/files"))
+
+
+def test_many_searches_may_wait_for_one_indexing(parts):
+    parts.mount("node", Tools([tool("find")]))
+    found = []
+    for _ in range(500):
+        Deferred.fromCoroutine(parts.search.run(ADMIN, "find", SearchOptions())).addBoth(found.append)
+    parts.clock.advance(0)
+    assert [len(page.items) for page in found] == [1] * 500
+
+
+def test_whoever_waits_on_a_node_that_is_replaced_does_not_get_its_old_tools(parts):
+    parts.mount("node", remote := Remote([tool("old")]))
+    assert names(parts) == ["old"]
+    remote.answer = None
+    remote.changed()
+    waiting = parts.begin(parts.registry.mounts["node"].current())
+    parts.mount("node", Tools([tool("new")]))
+    assert (waiting[0].value.code, waiting[0].value.retryable) == ("unavailable", True)
+
+
+def test_hide_takes_a_name_as_help_shows_it_unless_a_tool_has_exactly_that(parts):
+    tools = Tools([tool(name) for name in ("deleteRepo", "getUser", "Twin", "twin")])
+    rules = Virtualize(hide=("deleterepo", "twin"))
+    mount = Mount(parts.clock, Node("node", "scripted", "A node", "id", "", "", virtualize=rules), tools)
+    assert list(mount.commands) == ["getuser", "twin"]

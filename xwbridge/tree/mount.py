@@ -22,6 +22,8 @@ PATIENCE_AFTER_FAILURE_SECONDS = 0.25
 BACK_OFF_SECONDS = 10
 CLOSE_SECONDS = 10
 
+_CHANGED = "The node was changed or stopped meanwhile"
+
 log = Logger()
 
 
@@ -34,6 +36,7 @@ class Mount:
         self.closed = Latch[None]()
         self._clock = clock
         self._changed: Callable[[Mount], None] = lambda _: None
+        self._closing = False
         self._timer: Any = None
         self._patience: float = PATIENCE_SECONDS
         self._fetch: _Fetch | None = None
@@ -72,6 +75,8 @@ class Mount:
         elif self._known:
             if self.stale:
                 await self.refresh()
+                if self._closing:  # Its successor may hide some of these, and the answer would be cached.
+                    raise unavailable(_CHANGED, retryable=True)
             return self.commands
         await self._fetching().done.wait()
         if self.failure:
@@ -87,7 +92,7 @@ class Mount:
         return self.handler.unlisted(name)
 
     async def close(self, retire: bool = False, removed: bool = False) -> None:
-        self._changed = lambda _: None
+        self._changed, self._closing = lambda _: None, True
         if self._fetch:
             self._fetch.work.cancel()
         self._stop_timer()
@@ -118,7 +123,7 @@ class Mount:
                 f"The upstream did not list its tools within {FETCH_SECONDS} s", retryable=True
             )
         except CancelledError:
-            failure = unavailable("The node was changed or stopped meanwhile", retryable=True)
+            failure = unavailable(_CHANGED, retryable=True)
         except Exception:
             log.failure("Listing the tools of {path} failed", path=self.path)
             failure = HtbpError(
@@ -159,12 +164,14 @@ def _publish(
     listed: Iterable[Command], rules: Virtualize | None
 ) -> tuple[dict[str, Command], dict[str, str]]:
     """The commands by public name, and for each name that cannot be served, why."""
-    rules = rules or Virtualize()
+    rules, listed = rules or Virtualize(), list(listed)
     hidden, described = set(rules.hide or ()), rules.describe or {}
+    # Help shows names in lower case, so one that no tool has exactly hides any letter case.
+    hidden_in_any_case = {name.lower() for name in hidden.difference(command.name for command in listed)}
     commands: dict[str, Command] = {}
     unusable: dict[str, str] = {}
     for command in listed:
-        if command.name in hidden:
+        if command.name in hidden or command.name.lower() in hidden_in_any_case:
             continue
         name = rules.public_name(command.name)
         if not is_segment(name):
