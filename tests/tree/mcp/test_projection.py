@@ -95,12 +95,21 @@ def test_checking_a_schema_fetches_nothing_and_takes_no_time(admin, path, script
             "dialect": {"$schema": elsewhere.url},
             "doubling": {"$ref": "#/$defs/d0", "$defs": doubling},
             "backtracking": {"properties": {"text": {"pattern": "^(?=a)(a+)+$"}}},
+            "huge": {"properties": {"text": {"pattern": "(.{100}){50}"}}},
+            "many": {"properties": {"text": {"allOf": [{"pattern": "b"}] * 17}}},
         }
         definitions = {name: {"inputSchema": schema} for name, schema in schemas.items()}
         admin.mount(path, "mcp", url=scripted(dict.fromkeys(schemas, echo), definitions=definitions).url)
         for name in schemas:
             assert result_of(admin, f"{path}__{name}", text="a" * 60 + "!") == text("a" * 60 + "!")
         assert not elsewhere.seen
+
+
+def test_large_arguments_for_a_large_schema_are_left_to_the_tool(admin, path, scripted):
+    schema = {"properties": {"list": {"allOf": [{"items": {"minimum": 1}}] * 2000}}}
+    admin.mount(path, "mcp", url=scripted(definitions={"echo": {"inputSchema": schema}}).url)
+    assert "error" in call_tool(admin, f"{path}__echo", {"list": [0]})
+    assert result_of(admin, f"{path}__echo", list=[0] * 10_000) == text("")
 
 
 def test_f11_callers_with_the_same_id_and_token_get_only_their_own(admin, path, scripted):

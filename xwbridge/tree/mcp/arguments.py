@@ -12,10 +12,16 @@ from xwbridge.wire import json
 from xwbridge.wire.mcp.headers import Marks, marks_of
 
 MAX_SCHEMA_BYTES = 64 << 10
+#: The schema's bytes times the arguments': each part of one may be tried on each part of the other.
+MAX_WORK = 1 << 28
+#: A pattern of 20 characters can take 50 ms and 10 MiB to compile.
+MAX_PATTERNS, MAX_PATTERN_BYTES = 16, 64 << 10
 MAX_PROBLEM_CHARACTERS = 300
 
 # References can name a file or a URL, and with these keywords a small schema can take years to check.
-_UNBOUNDED = frozenset(("$ref", "$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems"))
+_UNBOUNDED = frozenset(
+    ("$ref", "$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems", "patternProperties")
+)
 _KEY = re.compile(rb'"([$\w]+)":')
 
 
@@ -25,7 +31,8 @@ def problem_with(arguments: Arguments, schema: Raw) -> str | None:
     try:
         if validator:
             own = {name: value for name, value in arguments.items() if name != DELIVERY_KEY}
-            validator.validate(json.decode(json.encode(own), object))
+            if len(given := json.encode(own)) * len(schema) <= MAX_WORK:
+                validator.validate(json.decode(given, object))
     except jsonschema_rs.ValidationError as error:
         place = "/".join(map(str, error.instance_path))
         return f"{place}{place and ': '}{error.message}"[:MAX_PROBLEM_CHARACTERS]
@@ -47,9 +54,10 @@ def _validator(schema: bytes) -> Any:
     try:
         parsed = json.decode(schema, dict[str, Any])
         # Encoded afresh, so that no escape hides a keyword.
-        if not _UNBOUNDED.isdisjoint(key.decode() for key in _KEY.findall(json.encode(parsed))):
+        keywords = [key.decode() for key in _KEY.findall(json.encode(parsed))]
+        if not _UNBOUNDED.isdisjoint(keywords) or keywords.count("pattern") > MAX_PATTERNS:
             return None
-        linear = jsonschema_rs.RegexOptions()
+        linear = jsonschema_rs.RegexOptions(size_limit=MAX_PATTERN_BYTES, dfa_size_limit=MAX_PATTERN_BYTES)
         return jsonschema_rs.validator_for(
             parsed, validate_formats=False, offline=True, pattern_options=linear
         )
