@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from xwbridge.tree.errors import invalid
 from xwbridge.tree.federation import calls
-from xwbridge.tree.federation.hops import Inbound
+from xwbridge.tree.federation.hops import DIRECT, Inbound
 from xwbridge.tree.federation.remote import Remote
 from xwbridge.web.site import Request
 from xwbridge.wire.http import header
@@ -20,7 +20,10 @@ _INERT_TYPE = re.compile(
 
 
 def inbound(request: Request) -> Inbound:
-    return Inbound.read(partial(header, request.requestHeaders))
+    for name, _ in request.requestHeaders.getAllRawHeaders():  # Quicker than looking for each in vain.
+        if name.lower().startswith(b"x-tb-"):
+            return Inbound.read(partial(header, request.requestHeaders))
+    return DIRECT
 
 
 async def forward(request: Request, remote: Remote, target: str) -> None:
