@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
 
-from xwbridge.agents.files import changed_files, parent_of, write_beneath
+from xwbridge.agents.files import changed_files, open_beneath, parent_of, write_beneath
 
 #: A path from the root, in which a folder ends with a slash, and its status.
 Found = tuple[str, os.stat_result]
@@ -47,9 +47,10 @@ def write(root: Path, path: str, content: bytes, if_version: str | None, must_ex
     if if_version is not None and if_version != (old and version_of(old)):
         raise Changed
     write_beneath(root, path, BytesIO(content), old.st_mode & 0o777 if old else 0o666)
-    if not (new := _status(root, path)):
-        raise Changed
-    return new
+    with open_beneath(root, path) as file:
+        if old:
+            os.fchmod(file.fileno(), old.st_mode & 0o777)  # The umask has narrowed them.
+        return os.fstat(file.fileno())
 
 
 def delete(root: Path, path: str) -> None:

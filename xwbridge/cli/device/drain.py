@@ -89,12 +89,10 @@ class Drain(Service):
 
     async def _work(self, operation: Assignment, lease_seconds: float) -> None:
         entry = Entry(operation.operation_id, operation.expires_at, operation.lease_id)
+        running = Deferred.fromCoroutine(self._run(entry, operation))
+        renewing = spawn(self._renew(entry, running, lease_seconds))
         try:
-            running = Deferred.fromCoroutine(self._run(entry, operation))
-            renewing = spawn(self._renew(entry, running, lease_seconds))
-            outcome = await running
-            renewing.cancel()
-            if outcome is None:
+            if (outcome := await running) is None:
                 return self._journal.forget(entry)
             entry.outcome = outcome
             with suppress(sqlite3.Error):  # Should we crash now, its outcome is unknown, which is safe.
@@ -102,6 +100,7 @@ class Drain(Service):
             with suppress(HtbpError):  # The next look into the mailbox reports it.
                 await self._report(entry)
         finally:
+            renewing.cancel()
             self._jobs.pop(entry.id).fire(None)
             self.wake()
 

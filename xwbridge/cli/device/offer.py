@@ -62,8 +62,9 @@ class Offer(Service):
         return gatherResults([spawn(mount.close()) for mount in self._servers.values()])
 
     async def settle(self) -> None:
-        """Give the MCP servers the time to list their tools."""
-        await gatherResults([mount.refresh() for mount in self._servers.values() if mount.stale])
+        """Wait for the MCP servers' tools: a hello without them would take them out of the tree."""
+        listings = [Deferred.fromCoroutine(mount.current()) for mount in self._servers.values()]
+        await gatherResults([listing.addErrback(lambda f: f.trap(HtbpError)) for listing in listings], True)
 
     def expose(self) -> frames.Expose:
         commands, directories = self._settings.commands, self._settings.directories
