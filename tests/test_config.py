@@ -32,6 +32,7 @@ def test_a_file_saved_on_windows_reads_the_same(load):
         ('workspace_roots = "/srv"', "workspace_roots: Expected `array`"),
         ('workspace_roots = ["srv"]', "workspace_roots: Expected an absolute path"),
         ('allowed_origins = ["*"]', "allowed_origins"),
+        ("approval_timeout_seconds = inf", "approval_timeout_seconds"),
         ("retention_days = 0", "retention_days"),
         ("[providers]\na = 1", "providers.a: Expected `object`"),
         ("[providers.a]", "providers.a.protocol: this key is required"),

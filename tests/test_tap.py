@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.support import eventually, scripted_agent
+from tests.support.app import App
 from tests.support.daemon import Daemon
 
 
@@ -66,3 +67,10 @@ def test_an_address_that_cannot_be_used_stops_the_start(tmp_path, listen, cause)
     daemon = Daemon(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert cause in refusal(daemon, daemon.command(listen.format(port=taken.getsockname()[1])))
+
+
+def test_a_key_that_an_agent_echoes_reaches_neither_client_nor_log(start_daemon):
+    agent = {"protocol": "acp", "command": ["sh", "-c", 'echo "bad key $XAI_API_KEY" >&2; exit 1']}
+    daemon = start_daemon(env={"XAI_API_KEY": "xai-0123456789"}, providers={"hermes": agent})
+    error = App(daemon).thread("hermes").say("hello")["error"]
+    assert ("bad key [secret]" in error, "xai-0123456789" in daemon.log) == (True, False)

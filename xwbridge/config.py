@@ -15,7 +15,7 @@ import msgspec
 from attrs import field, frozen
 
 T = TypeVar("T")
-Positive = Annotated[float, msgspec.Meta(gt=0)]
+Positive = Annotated[float, msgspec.Meta(gt=0, le=10**8)]
 Count = Annotated[int, msgspec.Meta(gt=0)]
 LinkSeconds = Annotated[int, msgspec.Meta(gt=0, le=7 * 86400)]
 S3Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=255)]
@@ -50,11 +50,6 @@ def _check_pass_env(names: tuple[str, ...]) -> None:
         raise _Invalid("pass_env", f"{min(own)} is the daemon's own key, which no child process may have")
 
 
-def _secrets_among(variables: tuple[str, ...]) -> list[str]:
-    names = [name for name in variables if re.search("KEY|TOKEN|SECRET|PASSWORD", name.upper())]
-    return [os.environ.get(name, "").strip() for name in names]
-
-
 @frozen(kw_only=True)
 class ProviderSettings:
     protocol: Literal["codex", "acp", "adapter", "openclaw"]
@@ -84,11 +79,6 @@ class ProviderSettings:
     def token(self) -> str:
         return os.environ.get(self.token_env, "").strip()
 
-    @property
-    def secrets(self) -> list[str]:
-        """The values of its variables that must stay out of logs and error texts."""
-        return [self.token, *_secrets_among(self.pass_env)]
-
 
 @frozen(kw_only=True)
 class McpServerSettings:
@@ -100,10 +90,6 @@ class McpServerSettings:
 
     def __attrs_post_init__(self) -> None:
         _check_pass_env(self.pass_env)
-
-    @property
-    def secrets(self) -> list[str]:
-        return _secrets_among(self.pass_env)
 
 
 @frozen(kw_only=True)
@@ -183,7 +169,7 @@ class Settings:
     public_url: str = ""
     workspace_dir: Path | None = None
     workspace_roots: tuple[Path, ...] = ()
-    drain_seconds: Annotated[float, msgspec.Meta(ge=0)] = 20
+    drain_seconds: Annotated[float, msgspec.Meta(ge=0, le=86400)] = 20
     turn_timeout_seconds: Positive = 4 * 3600
     approval_timeout_seconds: Positive = 3600
     retention_days: Positive = 90

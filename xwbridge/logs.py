@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import TextIO
 from urllib.parse import urlsplit
@@ -23,7 +23,13 @@ _ADDRESSES = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 _CREDENTIALS = re.compile(r"\b(?:tbk_|sk-|AIza)[\w-]{16,}|(?<=Bearer )[\w.~+/=-]{8,}")
+
+
+def secrets_in(environment: Mapping[str, str]) -> list[str]:
+    """The values of the variables that look like credentials. Agents inherit some, and may echo them."""
+    return [value.strip() for name, value in environment.items() if _SECRET_NAME.search(name)]
 
 
 class Scrubber:

@@ -34,7 +34,7 @@ from xwbridge.app.routes import Resolver
 from xwbridge.app.sessions import SessionMethods
 from xwbridge.app.tasks import Tasks
 from xwbridge.daemon import Daemon, Listener
-from xwbridge.logs import Console, RecentLog, Scrubber
+from xwbridge.logs import Console, RecentLog, Scrubber, secrets_in
 from xwbridge.nodes.context.files import Library, Links
 from xwbridge.nodes.context.kind import context_kind
 from xwbridge.nodes.context.mounts import Mounts
@@ -128,8 +128,7 @@ def _build(options: Any) -> IService:
     database = Database(reactor, data_dir)
     keyring = Keyring(reactor, database, data_dir)
     wanted = known.installed() if settings.providers is None else settings.providers
-    secrets = [*keyring.root_secrets, *(secret for each in wanted.values() for secret in each.secrets)]
-    secrets += (secret for each in settings.mcp_servers.values() for secret in each.secrets)
+    secrets = [*keyring.root_secrets, *secrets_in(os.environ), *(each.token for each in wanted.values())]
     secrets += settings.storage.s3.credentials if settings.storage.s3 else ()
     scrubber = Scrubber(secrets, [each.url for each in wanted.values() if each.url])
     files = Workers(reactor, "files", FILE_THREADS)

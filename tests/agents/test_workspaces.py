@@ -112,6 +112,16 @@ def test_artifacts_are_what_this_turn_changed(workspace, artifacts_of):
     assert artifacts_of(lambda: None) == {}
 
 
+def test_the_files_of_a_cancelled_turn_come_once_with_the_next_success(thread, workspace, artifacts_of):
+    turn = thread.send("STREAM 1000 50")
+    turn.until("delta")
+    (workspace / "half.txt").write_text("half")
+    thread.cancel()
+
+    assert turn.result["status"] == "cancelled"
+    assert [list(artifacts_of(lambda: None)) for _ in range(2)] == [["half.txt"], []]
+
+
 @pytest.mark.parametrize("content", [b"  \n", b"\xff\x00", b"\xef\xbb\xbfa"])
 def test_what_the_app_would_mangle_as_text_is_base64(workspace, artifacts_of, content):
     artifact = artifacts_of(lambda: (workspace / "a").write_bytes(content))["a"]

@@ -23,6 +23,7 @@ def app_turn(prompt):
         "selectedSkills": [],
         "attachments": [],
         "provider": "second",
+        "model": "qwen2.5-coder:latest",
         "thinking": "high",
         "requestedExecutionTarget": "agent",
         "executionTarget": "agent",
@@ -50,6 +51,7 @@ def test_the_apps_turn_works_on_every_transport(bridge, transport, build):
         "output": "w0 w1 w2 ",
         "resolvedExecutionTarget": "single-agent",
         "resolvedProviderId": "second",
+        "resolvedModel": "",
         "remoteWorkspaceRefKind": "remotePath",
         "artifacts": [],
     }.items() <= exchange.result.items()

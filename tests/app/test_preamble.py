@@ -41,6 +41,7 @@ def test_device_paths_are_cut_out_of_the_preamble_only(workspace):
     [
         (" Yes.\n", "allow"),
         ("是。", "allow"),
+        ("Yes, please!", "allow"),
         ("ALWAYS", "always"),
         ("总是", "always"),
         ("no", "deny"),

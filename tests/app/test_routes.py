@@ -119,3 +119,8 @@ def test_a_skill_that_is_not_installed_is_offered(app):
 def test_resolved_skills_reach_the_agent(app):
     result = app.thread().say("merge these PDFs\nINSPECT", routing={"availableSkills": SKILLS})
     assert "skills where they apply: PDF" in json.loads(result["output"])["blocks"][0]["text"]
+
+
+def test_a_task_with_explicit_routing_gets_no_skill_unasked(app):
+    routing = {"routingMode": "explicit", "availableSkills": SKILLS}
+    assert app.thread().say("merge these PDFs", routing=routing)["resolvedSkills"] == []

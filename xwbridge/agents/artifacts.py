@@ -5,6 +5,7 @@ import hashlib
 import heapq
 import mimetypes
 import tempfile
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -40,10 +41,13 @@ class Artifacts:
     def __init__(self, workspaces: Workspaces, workers: Workers, blobs: Blobs, scratch: Path) -> None:
         self._workspaces, self._workers, self._blobs, self._scratch = workspaces, workers, blobs, scratch
 
-    async def collect(self, session_key: int, workspace: Workspace, result: Result) -> None:
+    async def collect(
+        self, session_key: int, workspace: Workspace, result: Result, also: Collection[str]
+    ) -> None:
+        """Add the changed files to the result, and those in `also` if they still exist."""
         if await self._workspaces.is_empty(workspace):
             return
-        chosen, left_out = await self._workers.run(self._choose, workspace)
+        chosen, left_out = await self._workers.run(self._choose, workspace, frozenset(also))
         inline_room = INLINE_TURN_BYTES
         for path, size in chosen:
             try:
@@ -69,14 +73,14 @@ class Artifacts:
     async def remove(self, session_key: int) -> None:
         await self._blobs.delete_prefix(f"artifacts/{session_key}")
 
-    def _choose(self, workspace: Workspace) -> tuple[list[tuple[str, int]], int]:
+    def _choose(self, workspace: Workspace, also: frozenset[str]) -> tuple[list[tuple[str, int]], int]:
         """Those nearest the top, where deliverables lie, and how many others there are."""
         nearest: list[tuple[int, str, int]] = []
         found = 0
         for path, status in files.changed_files(
-            workspace.directory, workspace.since_ns, self._workspaces.hidden
+            workspace.directory, 0 if also else workspace.since_ns, self._workspaces.hidden
         ):
-            if status.st_ctime_ns < workspace.given.get(path, 0):
+            if status.st_ctime_ns < workspace.since_ns and path not in also:
                 continue
             found += 1
             if _is_text(path):

@@ -54,8 +54,6 @@ class Request(_Record, kw_only=True):
     full_access: bool = False
     #: The fingerprint of one request that is approved in advance.
     granted: str = ""
-    #: Files changed since then are artifacts too, when this turn takes up an earlier one's work.
-    changes_since_ns: int | None = None
     # Set when the request is accepted.
     created_at: float = 0
     after_seq: int = 0
@@ -118,8 +116,6 @@ class Question(_Record):
     turn: int
     seq: int
     text: str
-    #: The files that its turn has changed since then have not been delivered.
-    since_ns: int
     answered: bool = False
 
 
@@ -139,6 +135,8 @@ class SessionState(_Record):
     turns: int = 0
     always_allow: bool = False
     conversations: dict[str, Conversation] = {}
+    #: The artifacts of a result that the app did not take them from. The next result lists them again.
+    undelivered: tuple[str, ...] = ()
     question: Question | None = None
     #: The last few questions that were answered in the chat, by the reply's `clientRequestId`.
     replied: dict[str, Question] = {}

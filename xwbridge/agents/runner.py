@@ -57,11 +57,8 @@ class Runner:
         workspace = await self.workspaces.open(
             turn.session.workspace_name, request.directory, root, attachments
         )
-        since_ns = request.changes_since_ns
-        if since_ns is None:
-            since_ns = int(request.created_at * 1e9) if turn.rejoining else workspace.since_ns
-        given = dict.fromkeys((file.path for file in workspace.attachments), workspace.since_ns)
-        turn.workspace = Workspace(workspace.directory, since_ns, given=given)
+        since_ns = int(request.created_at * 1e9) if turn.rejoining else workspace.since_ns
+        turn.workspace = Workspace(workspace.directory, since_ns)
         turn.result.directory = str(workspace.directory)
         return workspace
 

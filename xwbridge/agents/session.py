@@ -22,6 +22,7 @@ from xwbridge.agents.records import Request
 from xwbridge.agents.runner import Runner
 from xwbridge.agents.team import Teamwork
 from xwbridge.agents.turn import Phase, StatusUpdate, Turn
+from xwbridge.agents.workspaces import Workspace
 from xwbridge.storage.database import StorageFailure
 from xwbridge.storage.schema.sessions import results, sessions, turns
 from xwbridge.wire import json
@@ -88,7 +89,7 @@ class Session:
         if len(self.queue) > MAX_QUEUED_TURNS:
             raise Refused(f"This session already has {MAX_QUEUED_TURNS} turns waiting", "SESSION_QUEUE_FULL")
         self.state.turns += 1
-        self.state.provider = request.provider
+        self.state.provider, self.state.question = request.provider, None
         request.created_at, request.after_seq = self._clock.seconds(), self.feed.last_seq
         turn = Turn(self, self.state.turns, request, attachments)
         for earlier in self.queue:
@@ -199,11 +200,7 @@ class Session:
         if result.status != "completed":
             result.output = turn.text or "\n\n".join(step.output for step in result.steps if step.output)
         if turn.workspace:
-            try:
-                await self._artifacts.collect(self.key, turn.workspace, result)
-            except Exception as error:
-                log.error("Artifacts could not be collected: {error}", error=error)
-                turn.notice("The files could not be attached, and stay in the workspace.")
+            await self._attach_files(turn, turn.workspace)
         result.last_seq, _ = self.feed.add(turn.origin, StatusUpdate(result.status))
         turn.phase = Phase.CONCLUDED
         writes, self._unsaved = self._unsaved, []
@@ -216,6 +213,18 @@ class Session:
             result.status, result.code = "failed", "STORAGE_FAILED"
             result.error = f"The result could not be saved: {error}" if turn.stored else result.error
         turn.end()
+
+    async def _attach_files(self, turn: Turn, workspace: Workspace) -> None:
+        result, state = turn.result, self.state
+        try:
+            await self._artifacts.collect(self.key, workspace, result, state.undelivered)
+        except Exception as error:
+            log.error("Artifacts could not be collected: {error}", error=error)
+            turn.notice("The files could not be attached, and stay in the workspace.")
+        # A chat saves files only from a success that it was still waiting for.
+        unseen = result.status != "completed" or turn.abandoned or state.question
+        missed = unseen and not turn.request.can_approve
+        state.undelivered = tuple(artifact.relative_path for artifact in result.artifacts) if missed else ()
 
     async def _streamed_text(self, turn: Turn) -> list[str]:
         chunks, seq = [], turn.request.after_seq

@@ -5,11 +5,11 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from attrs import evolve, field, frozen
+from attrs import evolve, frozen
 from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
 from twisted.python.failure import Failure
@@ -31,8 +31,6 @@ class Workspace:
     #: What changed at or after this time, in nanoseconds, is the turn's work.
     since_ns: int
     attachments: tuple[Attachment, ...] = ()
-    #: Files that the user gave, which count as work only if they changed after the time beside them.
-    given: Mapping[str, int] = field(factory=dict)
     #: For a copy of another workspace: when it was taken.
     taken_ns: int = 0
 

@@ -15,16 +15,9 @@ REMEMBERED_REPLIES = 8
 async def put(session: Session, turn: Turn) -> Question | None:
     """Record the turn's first open question as the one shown. None if it was settled meanwhile."""
     held = turn.questions[0]
-    assert turn.workspace
     session.feed.flush()
-    session.state.question = question = Question(
-        held.approval,
-        held.fingerprint,
-        turn.number,
-        session.feed.last_seq,
-        turn.text,
-        turn.workspace.since_ns,
-    )
+    question = Question(held.approval, held.fingerprint, turn.number, session.feed.last_seq, turn.text)
+    session.state.question = question
     await session.save()
     if held.approval.approval_id in session.approvals.pending:
         return question
@@ -61,12 +54,5 @@ async def reply(
         asked_by,
         words=words + asked_by.words,
         granted=question.fingerprint,
-        changes_since_ns=question.since_ns,
         client_request_id=client_request_id,
     )
-
-
-def override(session: Session, request: Request) -> None:
-    """A new prompt takes the place of a reply. It also delivers the files of the turn that asked."""
-    if question := session.state.question:
-        session.state.question, request.changes_since_ns = None, question.since_ns

@@ -29,7 +29,7 @@ _MODE_LINE = re.compile(
 )
 
 _SPELLINGS: dict[Decision, str] = {
-    "allow": "yes,y,allow,approve,是,是的,好,好的,可以,同意,允许",
+    "allow": "yes,y,yes please,ok,okay,sure,allow,approve,是,是的,好,好的,可以,同意,允许",
     "always": "always,always allow,总是,始终,一直,总是允许,始终允许,一直允许",
     "deny": "no,n,deny,否,不,不是,不要,不行,不可以,不同意,不允许,拒绝",
 }
@@ -50,7 +50,7 @@ class Prompt:
             return None
         mode = _MODE_LINE.match(self.words)
         words = self.words[mode.end() :] if mode else self.words
-        return _REPLIES.get(words.strip().strip(".!。！*\"'“”「」 ").casefold())
+        return _REPLIES.get(words.replace(",", "").strip().strip(".!。！*\"'“”「」 ").casefold())
 
 
 def split(text: str) -> Prompt:

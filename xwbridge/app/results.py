@@ -58,7 +58,11 @@ class Results:
         )
         fields["artifacts"] = [_artifact(session_key, artifact, base_url) for artifact in result.artifacts]
         if result.status != "completed":
-            fields |= failure(self._scrub(result.error), result.code) | {"status": result.status}
+            # The app shows only `error` then.
+            told = [] if result.status == "cancelled" else notes
+            fields |= failure("\n".join([self._scrub(result.error), *told]), result.code) | {
+                "status": result.status
+            }
         elif fields["output"]:
             fields |= {"success": True, "status": "completed"}
         else:

@@ -65,7 +65,13 @@ def find(params: RouteParams, words: str, providers: Sequence[Provider], usual: 
         provider = routing.best_of(
             providers, "agent" if target else routing.target_for(words), or_other=not target
         )
-    return Route(provider, (asked.explicit_model or params.model or "").strip(), match)
+    return Route(provider, (asked.explicit_model or _chosen_model(params)).strip(), match)
+
+
+def _chosen_model(params: RouteParams) -> str:
+    """With no model chosen, the app sends its default for Ollama, such as `qwen2.5-coder:latest`."""
+    model = params.model or ""
+    return "" if params.routing_hint and ":" in model and "/" not in model else model
 
 
 def resolved(provider_id: str, target: str, model: str, skill_names: Sequence[str]) -> dict[str, object]:

@@ -80,7 +80,6 @@ class Tasks:
                 return self._sessions.submit(session, sequel, []), None
             return turn, question
         request = self._request(peer, session, params, prompt)
-        chat.override(session, request)
         return self._sessions.submit(session, request, attachments), None
 
     async def _asker(self, peer: AppPeer, session: Session, question: Question) -> Turn | StoredTurn | None:
@@ -91,9 +90,11 @@ class Tasks:
     def _request(
         self, peer: AppPeer, session: Session, params: TaskParams, prompt: preamble.Prompt
     ) -> Request:
-        route = routes.find(
-            params, prompt.words, self._catalogue.offered_to(peer.key), session.state.provider
-        )
+        routing = params.routing
+        if routing and routing.routing_mode == "explicit" and not routing.explicit_skills:
+            routing.available_skills = None  # The August build lists the gateway's skills on every task.
+        providers = self._catalogue.offered_to(peer.key)
+        route = routes.find(params, prompt.words, providers, session.state.provider)
         if (thinking := _THINKING.get((params.thinking or "").strip().lower())) is None:
             raise RpcError(INVALID_PARAMS, "Invalid params: `thinking` is one of off, low, medium, high, max")
         return Request(

@@ -74,6 +74,8 @@ class RouteParams(Params, kw_only=True):
     selected_skills: Skills | None = None
     multi_agent: bool | None = None
     mode: Short | None = None
+    #: Only the app sends this.
+    routing_hint: Short | None = None
 
 
 class TaskParams(RouteParams, kw_only=True):
