@@ -100,3 +100,15 @@ def test_disabling_a_key_closes_its_socket_and_its_stream(bridge):
             client.recv(20)
     with pytest.raises((ConnectionError, StopIteration)):
         assert turn.response
+
+
+@pytest.mark.parametrize(("patch", "status"), [({"disabled": True}, b"401"), ({"scopes": []}, b"404")])
+def test_a_key_is_judged_again_when_its_body_ends(bridge, patch, status):
+    holder = Client(bridge).mint(allow("system/status"))
+    head = ["POST /system/status/get HTTP/1.1", "Host: bridge", "Content-Length: 2", "Expect: 100-continue"]
+    with socket.create_connection(("127.0.0.1", bridge.port), 20) as client:
+        client.sendall("\r\n".join([*head, f"Authorization: Bearer {holder.key}", "", ""]).encode())
+        assert b"100 Continue" in client.recv(4096)
+        Client(bridge).call("system/sk/update", id=holder.key_id, patch=patch)
+        client.sendall(b"{}")
+        assert client.recv(4096).split()[1] == status

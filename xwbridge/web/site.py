@@ -92,6 +92,9 @@ class Request(server.Request):
         try:
             if self._refusal:
                 raise self._refusal
+            # A body can be kept trickling for days, past the revocation of its key.
+            if self._received and hasattr(self, "key") and self.site.keyring.when_changed(self.key).fired:
+                self._authenticate()
             if self.method == b"OPTIONS":
                 self._answer_preflight()
             elif isinstance(body := self.resource.render(self), bytes):
@@ -189,15 +192,18 @@ class Request(server.Request):
             self.max_body = 0
             return
         if self.resource.needs_key(self):
-            scheme, _, secret = self.header(b"authorization").partition(b" ")
-            key = self.site.keyring.authenticate(secret.strip()) if scheme.lower() == b"bearer" else None
-            if key is None:
-                self.setHeader(b"WWW-Authenticate", b"Bearer")
-                raise Refusal(401, "Send a valid key as `Authorization: Bearer <key>`")
-            self.key = key
+            self._authenticate()
         else:
             self.max_body = 0  # Strangers get to fill no memory, unless `admit` says otherwise.
         self.resource.admit(self)
+
+    def _authenticate(self) -> None:
+        scheme, _, secret = self.header(b"authorization").partition(b" ")
+        key = self.site.keyring.authenticate(secret.strip()) if scheme.lower() == b"bearer" else None
+        if key is None:
+            self.setHeader(b"WWW-Authenticate", b"Bearer")
+            raise Refusal(401, "Send a valid key as `Authorization: Bearer <key>`")
+        self.key = key
 
     def _answer_preflight(self) -> None:
         self.setHeader(b"Access-Control-Allow-Methods", b"GET, POST, PUT, DELETE, OPTIONS")
