@@ -12,8 +12,17 @@ HEAD = b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n"
 
 @pytest.mark.parametrize(
     ("said", "timeout", "error"),
-    [(b"", 0.5, Disconnected), (HEAD + b"x", 0.5, Disconnected), (HEAD + b"x" * 11, 30, TooLong)],
-    ids=["silent", "stalled", "oversized"],
+    [
+        (b"", 0.5, Disconnected),
+        (HEAD + b"x", 0.5, Disconnected),
+        (HEAD + b"x" * 11, 30, TooLong),
+        (
+            b"HTTP/1.1 200 OK\r\n" + b"Filler: %b\r\n" % (b"x" * 1000) * 1000 + b"\r\n" + b"x" * 11,
+            30,
+            Disconnected,
+        ),
+    ],
+    ids=["silent", "stalled", "oversized", "long-headed"],
 )
 @pytest_twisted.ensureDeferred
 async def test_giving_up_on_an_answer_drops_its_connection(said, timeout, error):

@@ -16,6 +16,7 @@ from xwbridge.wire.addresses import address_problem
 from xwbridge.wire.websocket import CONNECT_SECONDS
 
 KEPT_ENDPOINTS = 128
+MAX_HEAD_BYTES = 256 << 10
 
 
 class AddressRefused(Exception):
@@ -46,6 +47,7 @@ class _Endpoint:
     def connect(self, protocolFactory: Any) -> Deferred[Any]:
         def tune(protocol: Any) -> Any:
             internals.write_promptly(protocol.transport)
+            internals.limit_response_heads(protocol, MAX_HEAD_BYTES)
             return protocol
 
         return self._inner.connect(protocolFactory).addCallback(tune)  # type: ignore[no-any-return]

@@ -47,6 +47,20 @@ def _flush() -> None:
             transport.reactor.addWriter(transport)
 
 
+def limit_response_heads(protocol: Any, limit: int) -> None:
+    """Make an `HTTP11ClientProtocol` hang up on a head over `limit`. It would keep every line."""
+    receive, size = protocol.dataReceived, 0
+
+    def counted(data: bytes) -> None:
+        nonlocal size
+        receive(data)
+        size = size + len(data) if protocol._parser and protocol._parser.state in ("STATUS", "HEADER") else 0
+        if size > limit:
+            protocol.transport.abortConnection()
+
+    protocol.dataReceived = counted
+
+
 def request_line(channel: Any) -> tuple[bytes, bytes, bytes]:
     """Method, target and version of the request whose body an `HTTPChannel` is about to read."""
     return channel._command, channel._path, channel._version

@@ -8,8 +8,6 @@ from email.utils import parsedate_to_datetime
 from functools import partial
 from secrets import token_hex
 
-from twisted.internet.defer import DeferredLock
-
 from xwbridge.storage.blobs import Blob, NoSuchBlob
 from xwbridge.storage.database import StorageFailure
 from xwbridge.storage.s3.bucket import MAX_KEYS, PARALLEL_REQUESTS, Bucket, S3Blob
@@ -24,6 +22,7 @@ from xwbridge.storage.shelves import (
     searchable,
 )
 from xwbridge.wire import json
+from xwbridge.wire.lock import Lock
 from xwbridge.wire.parallel import gather
 
 MAX_KEY_BYTES = 1024
@@ -42,7 +41,7 @@ _PLAIN_NAME = re.compile(r"(?!xwbridge-)[a-z0-9-]+")
 _PLAIN_VALUE = re.compile(r"(?!.*=\?)[!-~]+( [!-~]+)*")
 
 #: Writes to one path take turns, since S3 can only make a write conditional on the content.
-_LOCKS = [DeferredLock() for _ in range(64)]
+_LOCKS = [Lock() for _ in range(64)]
 
 
 class BucketShelf:
