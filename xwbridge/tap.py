@@ -51,6 +51,7 @@ from xwbridge.nodes.oauth.grants import CALLBACK_PATH, Grants
 from xwbridge.nodes.plugin.client import PluginClient
 from xwbridge.nodes.plugin.registry import Plugins
 from xwbridge.nodes.plugin.tools import tool_kind
+from xwbridge.nodes.remote import remote_kind
 from xwbridge.nodes.skillhub.handler import skillhub_kind
 from xwbridge.providers import known
 from xwbridge.providers.acp import AcpProvider
@@ -65,6 +66,7 @@ from xwbridge.storage.s3.bucket import configured_bucket
 from xwbridge.storage.s3.client import S3Client
 from xwbridge.storage.workers import Workers
 from xwbridge.system.annotations import AnnotationCommands
+from xwbridge.system.federation import FederationCommands
 from xwbridge.system.keys import KeyCommands
 from xwbridge.system.plugins import PluginCommands
 from xwbridge.system.registry import RegistryCommands
@@ -73,6 +75,10 @@ from xwbridge.system.status import StatusCommands
 from xwbridge.system.store.capabilities import Capabilities
 from xwbridge.system.store.handler import Store
 from xwbridge.tree.answers import Answers
+from xwbridge.tree.drain import Drain, InFlight
+from xwbridge.tree.federation.policy import Policy
+from xwbridge.tree.federation.remote import Remotes
+from xwbridge.tree.federation.search import FederatedSearch
 from xwbridge.tree.feedback import Feedback
 from xwbridge.tree.help import Guide
 from xwbridge.tree.mcp.projection import Projection
@@ -139,7 +145,7 @@ def _build(options: Any) -> IService:
         Console(sys.stdout, scrubber) if _logs_to_console(options.parent) else None, database.close
     )
     routes: dict[str, Resource] = {}
-    tree = _tool_tree(reactor, settings, database, data_dir, keyring, files, blobs, daemon, routes)
+    tree, calls = _tool_tree(reactor, settings, database, data_dir, keyring, files, blobs, daemon, routes)
 
     home = settings.workspace_dir or data_dir.with_name(f"{data_dir.name}-workspaces")
     workspaces = Workspaces(reactor, files, home, settings.workspace_roots, data_dir)
@@ -158,7 +164,8 @@ def _build(options: Any) -> IService:
     site = Site(reactor, routes, tree, keyring, origins, settings.public_url)
     listener = Listener(reactor, options["listen"], site)
     welcome = Welcome(lambda: listener.url, list(providers.values()), keyring.files)
-    for service in (_together(providers.values()), sessions, retention, listener, welcome):
+    drain = Drain(reactor, calls, settings.drain_seconds, sessions)
+    for service in (_together(providers.values()), drain, retention, listener, welcome):
         daemon.addService(service)
     gc.freeze()  # What exists by now lives for good, so the collector need never look at it again.
     return daemon
@@ -221,8 +228,8 @@ def _tool_tree(
     blobs: LocalBlobs,
     daemon: Daemon,
     routes: dict[str, Resource],
-) -> Resource:
-    """Adds the tree's services and fixed routes, and returns the resource for every other path."""
+) -> tuple[Resource, InFlight]:
+    """Adds the tree's services and fixed routes. Returns the resource for every other path, and its calls."""
     vault = Vault(reactor, data_dir)
     secrets, pager = Secrets(reactor, database, vault), Pager(vault)
     upstreams = Upstreams(reactor, secrets)
@@ -237,6 +244,7 @@ def _tool_tree(
     plugins = Plugins(database, keyring, secrets, upstreams, PluginClient(http))
     store = Store(reactor, database, backends, vault, storage)
     capabilities = Capabilities(reactor, database, storage.max_object_bytes)
+    federation = Policy(reactor, database, vault.instance_id, settings.federation)
     kinds: list[AnyKind] = [
         DIRECTORY,
         http_kind(upstreams),
@@ -244,25 +252,29 @@ def _tool_tree(
         context_kind(library, plugins),
         skillhub_kind(library, files),
         mcp_kind(reactor, upstreams, grants),
+        remote_kind(upstreams, federation),
     ]
     hub = Hub(reactor, capabilities.during_call, settings.devices.call_seconds)
     mailbox = Mailbox(reactor, database, vault, settings.devices.lease_seconds)
     registry = Registry(reactor, database, kinds, partial(open_for_device, hub, Courier(hub, mailbox)))
     tree, registrar, answers = Tree(registry), Registrar(reactor, registry), Answers(registry)
     notes, feedback = Notes(database, registry), Feedback(reactor, database, registry)
-    guide, search = Guide(tree, registry, notes, feedback), Search(reactor, tree, registry, feedback, pager)
+    remotes = Remotes(registry, federation)
+    guide = Guide(tree, registry, remotes, notes, feedback)
+    search = FederatedSearch(Search(reactor, tree, registry, feedback, pager), remotes)
 
     registry.declare_builtin("sk", KeyCommands(keyring, pager))
     registry.declare_builtin("secret", SecretCommands(secrets, pager))
     registry.declare_builtin("registry", RegistryCommands(registry, registrar, pager))
     registry.declare_builtin("status", StatusCommands(registry))
     registry.declare_builtin("annotation", AnnotationCommands(reactor, registry, notes))
+    registry.declare_builtin("federation", FederationCommands(federation))
     registry.declare_builtin("plugin", PluginCommands(reactor, plugins, pager))
     registry.declare_builtin("store", store)
     for path, server in settings.mcp_servers.items():
         registry.declare(path, "mcp", server.description or path, StdioServer(reactor, path, server))
 
-    routes["/~mcp"] = McpResource(reactor, Projection(reactor, tree, registry, guide, search, answers))
+    routes["/~mcp"] = McpResource(reactor, Projection(reactor, tree, remotes, guide, search, answers))
     routes[CALLBACK_PATH] = OAuthCallback(grants)
     probes = {"database": partial(probe_database, database)} | {n: b.probe for n, b in buckets.items()}
     routes |= health_routes(reactor, vault.instance_id, probes, is_draining=lambda: not daemon.running)
@@ -273,10 +285,10 @@ def _tool_tree(
     roster = Roster(reactor, database, registry, registrar, hub, settings.devices.reclaim_seconds)
     daemon.addService(roster)
     routes |= device_routes(reactor, roster, mailbox)
-    resource = TreeResource(tree, guide, search, feedback, registrar, answers)
+    resource = TreeResource(tree, remotes, guide, search, feedback, registrar, answers)
     routes["/~ref/"] = EntryLink(links, registry)
     routes |= _store_routes(store, capabilities, files, blobs, resource)
-    return resource
+    return resource, tree.in_flight
 
 
 def _store_routes(

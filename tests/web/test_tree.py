@@ -205,7 +205,7 @@ def test_the_outline_holds_500_nodes(admin, root):
 
 
 def test_the_small_routes(admin, web):
-    assert ok(admin.get("~describe")) == {"kind": "directory", "capabilities": ["search"]}
+    assert ok(admin.get("~describe")) == {"kind": "directory", "capabilities": ["search", "search:federated"]}
     assert error_of(admin.get(f"{web}/~describe")) == NOT_FOUND
     assert error_of(admin.get(f"{web}/~skill")) == (501, "unavailable")
     assert error_of(admin.post(f"{web}/~authorize")) == INVALID

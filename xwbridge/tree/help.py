@@ -2,72 +2,25 @@
 
 from collections import deque
 
-import msgspec
-from msgspec import Raw
+from msgspec.structs import replace
 
 from xwbridge.access.keys import Key
-from xwbridge.tree import permissions
-from xwbridge.tree.commands import Command
+from xwbridge.tree import paths, permissions
+from xwbridge.tree.commands import NO_SCHEMA, Command
 from xwbridge.tree.errors import not_found
+from xwbridge.tree.federation import views
+from xwbridge.tree.federation.hops import DIRECT, Inbound
+from xwbridge.tree.federation.remote import Remote, Remotes
 from xwbridge.tree.feedback import Feedback
 from xwbridge.tree.mount import Mount
-from xwbridge.tree.node import Presence
 from xwbridge.tree.notes import Notes
+from xwbridge.tree.pages import MAX_DEPTH, CommandHelp, FeedbackLine, Heading, Help, Outline
 from xwbridge.tree.registry import Registry
 from xwbridge.tree.tree import Tree
-from xwbridge.wire.shapes import Shape
 
 VERSION = "0.1"
 MAX_SUMMARY = 160
-DEFAULT_DEPTH, MAX_DEPTH = 2, 8
 MAX_OUTLINE_NODES = 500
-
-
-class Heading(Shape, frozen=True):
-    path: str
-    kind: str
-    description: str
-
-
-class CommandHelp(Shape, frozen=True):
-    name: str
-    method: str
-    path: str
-    scope: str
-    h: str | None = None
-    input_schema: Raw | None = None
-    output_schema: Raw | None = None
-    returns: str | None = None
-    delivery: str | None = None
-    effect: str | None = None
-    confirm: bool = False
-
-
-class FeedbackLine(Shape, frozen=True):
-    id: str
-    title: str
-    score: int
-
-
-class Help(Shape, frozen=True):
-    htbp: str
-    node: Heading
-    cmds: list[CommandHelp]
-    children: list[Heading] | None = None
-    hint: str | None = None
-    note: str | None = None
-    feedback: list[FeedbackLine] | None = None
-
-
-class Outline(msgspec.Struct, omit_defaults=True):
-    path: str
-    kind: str
-    description: str
-    children: "list[Outline] | None" = None
-    truncated: bool = False
-    presence: Presence | None = None
-    online: bool | None = None
-
 
 _ROOT = Heading("", "directory", "")
 _ROOT_HINT = (
@@ -76,44 +29,92 @@ _ROOT_HINT = (
 
 
 class Guide:
-    """Paths are normalised. Both methods raise `HtbpError`."""
+    """Paths are normalised. `help` and `outline` raise `HtbpError`."""
 
-    def __init__(self, tree: Tree, registry: Registry, notes: Notes, feedback: Feedback) -> None:
-        self._tree, self._registry, self._notes, self._feedback = tree, registry, notes, feedback
+    def __init__(
+        self, tree: Tree, registry: Registry, remotes: Remotes, notes: Notes, feedback: Feedback
+    ) -> None:
+        self._tree, self._registry, self._remotes = tree, registry, remotes
+        self._notes, self._feedback = notes, feedback
 
-    async def help(self, key: Key, path: str, *, schemas: bool = False, refresh: bool = False) -> Help:
+    async def help(
+        self, key: Key, path: str, *, schemas: bool = False, refresh: bool = False, inbound: Inbound = DIRECT
+    ) -> Help:
         """For the root, a node, or one command."""
         if not path:
             return self._page(key, _ROOT, [], _ROOT_HINT)
+        if remote := self._remotes.at(path):
+            query = {name: 1 for name, is_set in (("schemas", schemas), ("refresh", refresh)) if is_set}
+            return await self._remote_help(key, remote, path, query, inbound)
         if path not in self._registry.mounts or not key.may("read", path):
             return await self._command_help(key, path, refresh)
         mount = self._registry.mounts[path]
         commands = (await mount.current(refresh=refresh)).values()
         is_index = mount.handler.holds_tools and not schemas
         cmds = [_entry(mount, c, is_index) for c in commands if permissions.is_described(key, mount, c)]
-        hint = (
-            f"GET /{path}/<tool>/~help gives one tool's schemas, and GET /{path}/~help?schemas=1 all of them."
-        )
         heading = _heading(mount)
         if presence := mount.handler.presence():
             heading = Heading(path, heading.kind, f"{heading.description} ({presence.state})")
-        return self._page(key, heading, cmds, hint if is_index else None)
+        return self._page(key, heading, cmds, _index_hint(path) if is_index else None)
 
-    def outline(self, key: Key, path: str, depth: int) -> Outline:
+    async def outline(self, key: Key, path: str, depth: int, inbound: Inbound = DIRECT) -> Outline:
         """Level by level, so that the budget of nodes cuts off the deepest first."""
-        top = _heading(self._tree.visible(key, path)) if path else _ROOT
-        root = Outline(top.path, top.kind, top.description)
-        waiting, budget = deque([(root, min(depth, MAX_DEPTH))]), MAX_OUTLINE_NODES - 1
+        depth, remote = min(depth, MAX_DEPTH), self._remotes.at(path)
+        if path and not remote:
+            self._tree.visible(key, path)
+        grafts = await self._grafts(key, path, depth, inbound)
+        if remote and path != remote.path:
+            root = grafts[path]
+        else:
+            root = _branch(self._tree.visible(key, path), grafts) if path else Outline("", "directory", "")
+        waiting, budget = deque([(root, depth)]), MAX_OUTLINE_NODES - 1
         while waiting:
             outline, levels = waiting.popleft()
-            if outline.path and (presence := self._registry.mounts[outline.path].handler.presence()):
-                outline.presence, outline.online = presence, presence.state == "online"
-            children = self._children(key, outline.path)
-            shown = [Outline(c.path, c.kind, c.description) for c in children[: budget if levels > 0 else 0]]
-            outline.children, outline.truncated = shown or None, len(shown) < len(children)
+            children = [_branch(child, grafts) for child in self._listed(key, outline.path)]
+            if outline.children:
+                children = sorted(children + outline.children, key=lambda child: child.path)
+            shown = children[: budget if levels > 0 else 0]
+            outline.children = shown or None
+            outline.truncated |= len(shown) < len(children) or (levels == 0 and outline.kind == "remote")
             waiting.extend((child, levels - 1) for child in shown)
             budget -= len(shown)
         return root
+
+    def is_local(self, key: Key, path: str, depth: int) -> bool:
+        """Whether an outline this deep, or with 0 the help, needs no remote. Only then may it be kept."""
+        return not (self._remotes.at(path) or self._remotes_within(key, path, depth))
+
+    def _remotes_within(self, key: Key, path: str, depth: int) -> list[tuple[Remote, int]]:
+        """Those under `path` that an outline opens, each with the number of levels that it shows."""
+        found = []
+        for remote in self._remotes.under(key, path):
+            between = [at for at in paths.lineage(remote.path) if len(at) > len(path)]
+            mounts = map(self._registry.mounts.__getitem__, between)
+            if 0 < len(between) < depth and all(permissions.is_listed(key, mount) for mount in mounts):
+                found.append((remote, depth - len(between)))
+        return found
+
+    async def _grafts(self, key: Key, path: str, depth: int, inbound: Inbound) -> dict[str, Outline]:
+        """The remotes' parts of an outline. Only the remote that was asked about has to answer."""
+        remotes, grafts = self._remotes, {}
+        if remote := remotes.at(path):
+            budget = remotes.policy.budget(inbound, views.PATIENCE_SECONDS)
+            grafts[path] = await views.outline_of(remotes, remote, key, path, depth, budget)
+        if within := self._remotes_within(key, path, depth):
+            grafts |= await views.outlines_of(remotes, key, within, remotes.policy.budget(inbound))
+        return grafts
+
+    async def _remote_help(
+        self, key: Key, remote: Remote, path: str, query: dict[str, int], inbound: Inbound
+    ) -> Help:
+        budget = remote.policy.budget(inbound, views.PATIENCE_SECONDS)
+        theirs = await views.help_of(self._remotes, remote, key, path, budget, query)
+        heading = _heading(self._tree.visible(key, path)) if path == remote.path else theirs.node
+        page = self._page(
+            key, heading, theirs.cmds, _index_hint(path) if theirs.hint and theirs.cmds else None
+        )
+        children = sorted([*(page.children or ()), *(theirs.children or ())], key=lambda child: child.path)
+        return replace(page, children=children or None, note=page.note or theirs.note)
 
     async def _command_help(self, key: Key, path: str, refresh: bool) -> Help:
         node, _, name = path.rpartition("/")
@@ -129,15 +130,27 @@ class Guide:
         feedback = [
             FeedbackLine(view.id, view.title, view.score) for view in self._feedback.top(heading.path)
         ]
-        children = self._children(key, heading.path)
+        children = [_heading(child) for child in self._listed(key, heading.path)]
         return Help(
             VERSION, heading, cmds, children or None, hint, note.text if note else None, feedback or None
         )
 
-    def _children(self, key: Key, path: str) -> list[Heading]:
-        return [
-            _heading(child) for child in self._registry.children(path) if permissions.is_listed(key, child)
-        ]
+    def _listed(self, key: Key, path: str) -> list[Mount]:
+        return [child for child in self._registry.children(path) if permissions.is_listed(key, child)]
+
+
+def _branch(mount: Mount, grafts: dict[str, Outline]) -> Outline:
+    branch = Outline(mount.path, mount.node.kind, mount.node.description)
+    if presence := mount.handler.presence():
+        branch.presence, branch.online = presence, presence.state == "online"
+    if branch.kind == "remote":
+        graft = grafts.get(mount.path)
+        branch.children, branch.truncated = (graft.children, graft.truncated) if graft else (None, True)
+    return branch
+
+
+def _index_hint(path: str) -> str:
+    return f"GET /{path}/<tool>/~help gives one tool's schemas, and GET /{path}/~help?schemas=1 all of them."
 
 
 def _heading(mount: Mount) -> Heading:
@@ -156,8 +169,8 @@ def _entry(mount: Mount, command: Command, is_index: bool) -> CommandHelp:
         path=f"/{mount.path}/{command.name}",
         scope=command.scope,
         h=(_summary(command.description) if is_index else command.description) or None,
-        input_schema=None if is_index else command.input_schema or None,
-        output_schema=None if is_index else command.output_schema or None,
+        input_schema=NO_SCHEMA if is_index else command.input_schema or NO_SCHEMA,
+        output_schema=NO_SCHEMA if is_index else command.output_schema or NO_SCHEMA,
         returns=command.returns or None,
         delivery=command.delivery,
         effect=command.effect,

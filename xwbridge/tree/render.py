@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from xwbridge.tree.help import CommandHelp, Heading, Help, Outline
+from xwbridge.tree.pages import CommandHelp, Heading, Help, Outline
 from xwbridge.wire import json
 
 Form = Literal["json", "markdown", "dsl"]

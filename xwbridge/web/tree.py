@@ -13,14 +13,18 @@ from xwbridge.tree import paths, render, results
 from xwbridge.tree.answers import Answers
 from xwbridge.tree.commands import OK, Call, Queueing
 from xwbridge.tree.errors import HtbpError, invalid, not_found, parse
+from xwbridge.tree.federation.remote import Remotes
+from xwbridge.tree.federation.search import FederatedSearch
 from xwbridge.tree.feedback import Ballot, Feedback, Submission
-from xwbridge.tree.help import DEFAULT_DEPTH, Guide
+from xwbridge.tree.help import Guide
 from xwbridge.tree.node import NodeInput
+from xwbridge.tree.pages import DEFAULT_DEPTH
 from xwbridge.tree.registrar import Registrar, shown
 from xwbridge.tree.render import Form
-from xwbridge.tree.search import Search, SearchRequest
+from xwbridge.tree.search import SearchRequest
 from xwbridge.tree.tree import Tree, parse_arguments
 from xwbridge.web.htbp import HtbpResource, answer, respond_json
+from xwbridge.web.remote import forward, inbound
 from xwbridge.web.site import JSON, Request
 from xwbridge.wire.shapes import Strict
 
@@ -44,15 +48,16 @@ class TreeResource(HtbpResource):
     def __init__(
         self,
         tree: Tree,
+        remotes: Remotes,
         guide: Guide,
-        search: Search,
+        search: FederatedSearch,
         feedback: Feedback,
         registrar: Registrar,
         answers: Answers,
     ) -> None:
         super().__init__()
         self._tree, self._guide, self._search, self._feedback = tree, guide, search, feedback
-        self._registrar, self._answers = registrar, answers
+        self._remotes, self._registrar, self._answers = remotes, registrar, answers
         self._routes: dict[tuple[bytes, str], Callable[[Request, _Target], Coroutine[Any, Any, None]]] = {
             (b"POST", ""): self._call,
             (b"GET", "~help"): self._help,
@@ -85,6 +90,11 @@ class TreeResource(HtbpResource):
         await route(request, target)
 
     async def _call(self, request: Request, target: _Target) -> None:
+        if remote := self._remotes.at(target.path):
+            remote.require_call(request.key, target.path)
+            with self._tree.in_flight:
+                await forward(request, remote, remote.target(target.path))
+            return
         command = await self._tree.resolve(request.key, target.path)
         call = evolve(_caller(request), queueing=_queueing(request)) if command.delivery else _caller(request)
         value = await self._tree.invoke(command, parse_arguments(request.body), call)
@@ -103,14 +113,19 @@ class TreeResource(HtbpResource):
     async def _help(self, request: Request, target: _Target) -> None:
         query, form = request.query, _form(request.header(b"accept"))
         schemas, refresh = query.get("schemas") == ["1"], query.get("refresh") == ["1"]
-        help = await self._guide.help(request.key, target.path, schemas=schemas, refresh=refresh)
-        self._show(request, form, render.help_as(form, help), keep=not refresh)
+        keep = not refresh and self._guide.is_local(request.key, target.path, 0)
+        help = await self._guide.help(
+            request.key, target.path, schemas=schemas, refresh=refresh, inbound=inbound(request)
+        )
+        self._show(request, form, render.help_as(form, help), keep=keep)
 
     async def _outline(self, request: Request, target: _Target) -> None:
         asked = re.fullmatch(r"0*([1-9][0-9]?)[0-9]*", request.query.get("depth", [""])[-1])
-        outline = self._guide.outline(request.key, target.path, int(asked[1]) if asked else DEFAULT_DEPTH)
+        depth = int(asked[1]) if asked else DEFAULT_DEPTH
+        keep = self._guide.is_local(request.key, target.path, depth)
+        outline = await self._guide.outline(request.key, target.path, depth, inbound(request))
         form = _form(request.header(b"accept"))
-        self._show(request, form, render.outline_as(form, outline), keep=True)
+        self._show(request, form, render.outline_as(form, outline), keep=keep)
 
     def _show(self, request: Request, form: Form, body: bytes, *, keep: bool) -> None:
         if keep and len(request.uri) <= _MAX_KEPT_URI:
@@ -119,7 +134,7 @@ class TreeResource(HtbpResource):
 
     async def _describe(self, request: Request, target: _Target) -> None:
         if not target.path:
-            respond_json(request, {"kind": "directory", "capabilities": ["search"]})
+            respond_json(request, {"kind": "directory", "capabilities": ["search", "search:federated"]})
             return
         mount = self._tree.visible(request.key, target.path)
         if mount.handler.capabilities is None:
@@ -127,13 +142,16 @@ class TreeResource(HtbpResource):
         respond_json(request, {"kind": mount.node.kind, "capabilities": mount.handler.capabilities})
 
     async def _skill(self, request: Request, target: _Target) -> None:
-        raise HtbpError("unavailable", "~skill is not implemented; use ~help", status=501)
+        if (remote := self._remotes.at(target.path)) is None:
+            raise HtbpError("unavailable", "~skill is not implemented; use ~help", status=501)
+        remote.require_read(request.key, target.path)
+        await forward(request, remote, remote.target(target.path, "~skill"))
 
     async def _find(self, request: Request, target: _Target) -> None:
         if target.path:
             raise not_found("Search is at /~search; narrow it with `opts.pathPrefix`")
         asked = parse(request.body or b"{}", SearchRequest, "search")
-        respond_json(request, await self._search.run(request.key, asked.query, asked.opts))
+        respond_json(request, await self._search.run(request.key, asked.query, asked.opts, inbound(request)))
 
     async def _register(self, request: Request, target: _Target) -> None:
         given = parse(request.body or b"{}", NodeInput, "node")

@@ -8,9 +8,13 @@ from twisted.internet.defer import Deferred
 from xwbridge.tree import paths, render
 from xwbridge.tree.commands import Arguments, Call, Command, command
 from xwbridge.tree.errors import invalid
-from xwbridge.tree.help import DEFAULT_DEPTH, MAX_DEPTH, Guide
+from xwbridge.tree.federation.remote import Remotes
+from xwbridge.tree.federation.search import FederatedSearch
+from xwbridge.tree.federation.tools import resolve_anywhere
+from xwbridge.tree.help import Guide
 from xwbridge.tree.mcp.arguments import problem_with
-from xwbridge.tree.search.search import Search, SearchOptions
+from xwbridge.tree.pages import DEFAULT_DEPTH, MAX_DEPTH
+from xwbridge.tree.search import SearchOptions
 from xwbridge.tree.tree import Tree
 from xwbridge.wire.shapes import Strict
 
@@ -40,8 +44,8 @@ class Invocation(Strict, frozen=True):
 
 
 class Control:
-    def __init__(self, tree: Tree, guide: Guide, search: Search) -> None:
-        self._tree, self._guide, self._search = tree, guide, search
+    def __init__(self, tree: Tree, remotes: Remotes, guide: Guide, search: FederatedSearch) -> None:
+        self._tree, self._remotes, self._guide, self._search = tree, remotes, guide, search
 
     @command("read", effect="read")
     async def tb_help(self, wanted: HelpWanted, call: Call) -> object:
@@ -52,7 +56,7 @@ class Control:
     @command("read", effect="read")
     async def tb_list_nodes(self, wanted: NodesWanted, call: Call) -> object:
         """Outline the nodes that hold tools, from the root or from `path`."""
-        return self._guide.outline(call.key, paths.normalise(wanted.path), wanted.depth)
+        return await self._guide.outline(call.key, paths.normalise(wanted.path), wanted.depth)
 
     @command("read", effect="read")
     async def tb_search(self, query: Query, call: Call) -> object:
@@ -62,7 +66,9 @@ class Control:
     @command("call", effect="destructive")
     async def tb_call(self, wanted: Invocation, call: Call) -> object:
         """Call a tool that tb_search or tb_help has shown, with `arguments` that fit its input schema."""
-        target = await self._tree.resolve(call.key, _joined(wanted.path, wanted.tool))
+        target = await resolve_anywhere(
+            self._tree, self._remotes, call.key, _joined(wanted.path, wanted.tool)
+        )
         arguments = wanted.arguments or {}
         if problem := problem_with(arguments, target.input_schema):
             raise invalid(f"Bad arguments: {problem}")

@@ -9,9 +9,10 @@ from xwbridge.access.keys import Key
 from xwbridge.tree import paths, permissions
 from xwbridge.tree.commands import DELIVERY_KEY, Command
 from xwbridge.tree.errors import HtbpError, not_found
+from xwbridge.tree.federation.remote import Remotes
+from xwbridge.tree.federation.tools import discover
 from xwbridge.tree.mcp import names
 from xwbridge.tree.mount import Mount
-from xwbridge.tree.registry import Registry
 from xwbridge.tree.tree import Tree
 from xwbridge.wire import json
 
@@ -31,12 +32,12 @@ Entry = tuple[str, bytes]
 class Listing:
     """`root` narrows everything to one subtree, and names are then relative to it."""
 
-    def __init__(self, clock: Any, tree: Tree, registry: Registry) -> None:
-        self._clock, self._tree, self._mounts = clock, tree, registry.mounts
+    def __init__(self, clock: Any, tree: Tree, remotes: Remotes) -> None:
+        self._clock, self._tree, self._remotes, self._mounts = clock, tree, remotes, remotes.registry.mounts
         #: By node, root and command. They are the same for every key.
         self._entries: dict[str, dict[str, dict[str, Entry]]] = {}
         self._tagged: dict[str, set[str]] = {}
-        registry.watch(self._changed)
+        remotes.registry.watch(self._changed)
         for path in self._mounts:
             self._changed(path)
 
@@ -58,12 +59,17 @@ class Listing:
             if paths.is_within(mount.path, root)
         ]
 
+    async def remote_entries(self, key: Key, root: str) -> list[Entry]:
+        return [_entry(node, command, root) for node, command in await discover(self._remotes, key, root)]
+
     async def path_of(self, key: Key, name: str, root: str) -> str:
         """The full path of the command. Only its own node is ever asked for its tools."""
         if path := names.path_of(name, root):
             return path
         failure = not_found()
-        for node in sorted(self._tagged.get(names.tag_in(name) or "", ())):
+        if (tag := names.tag_in(name)) is None:
+            raise failure
+        for node in sorted(self._tagged.get(tag, ())):
             mount = self._mounts.get(node)
             if mount and paths.is_within(node, root) and permissions.is_listed(key, mount):
                 try:
@@ -73,6 +79,9 @@ class Listing:
                 for command, entry in self._entries_of(mount, root).items():
                     if entry[0] == name:
                         return f"{node}/{command}"
+        for node, remote in await discover(self._remotes, key, root, lambda at: names.node_tag(at) == tag):
+            if names.name_of(node, remote.name, root) == name:
+                return f"{node}/{remote.name}"
         raise failure
 
     def _entries_of(self, mount: Mount, root: str) -> dict[str, Entry]:
