@@ -1,6 +1,5 @@
 """The process as systemd and twistd see it: start in order, listen, say so, and stop in order."""
 
-import ctypes
 import os
 import signal
 import socket
@@ -16,9 +15,9 @@ from twisted.logger import ILogObserver, Logger
 from twisted.python.failure import Failure
 
 from xwbridge.config import ConfigError
+from xwbridge.wire.process import hide_from_children
 
 BACKLOG = 4096
-_PR_SET_DUMPABLE = 4
 
 log = Logger()
 
@@ -36,8 +35,7 @@ class Daemon(MultiService):
         super().setServiceParent(parent)
 
     def startService(self) -> None:
-        # Agents run as our user, and could otherwise read the keys in /proc/PID/environ or our memory.
-        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+        hide_from_children()
         super().startService()
         _notify_systemd(b"READY=1")
 

@@ -1,5 +1,6 @@
 """A child process as a channel: one message for each line of its standard input and output."""
 
+import ctypes
 import os
 import shutil
 import sys
@@ -17,6 +18,7 @@ from xwbridge.wire.waiting import Latch
 
 STDERR_TAIL_BYTES = 4096
 _DRAIN_SECONDS = 1
+_PR_SET_DUMPABLE = 4
 
 _HARMLESS_VARIABLES = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
@@ -30,6 +32,11 @@ _HARMLESS_VARIABLES = (
 def child_environment(names: Iterable[str] = ()) -> dict[str, str]:
     """The daemon's harmless variables, and those named. Its own keys stay behind."""
     return {name: os.environ[name] for name in (*_HARMLESS_VARIABLES, *names) if name in os.environ}
+
+
+def hide_from_children() -> None:
+    """They run as our user, and could otherwise read our keys in /proc/PID/environ or in our memory."""
+    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
 class Child(Channel, ProcessProtocol):
