@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import BinaryIO, ParamSpec, TypeVar
 
 from msgspec import UNSET, Raw
-from twisted.internet.defer import DeferredLock
 
 from xwbridge.agents.files import open_beneath
 from xwbridge.cli.device import disk
@@ -27,6 +26,7 @@ from xwbridge.tree.commands import Call, command
 from xwbridge.tree.errors import HtbpError, conflict, denied, invalid, not_found, parse
 from xwbridge.tree.paging import Page
 from xwbridge.wire import json
+from xwbridge.wire.lock import Lock
 from xwbridge.wire.shapes import timestamp
 
 P = ParamSpec("P")
@@ -47,7 +47,7 @@ class Files:
         self._workers, self._upload = workers, upload
         self._roots = {name: directories[name].path.resolve() for name in sorted(directories)}
         self._writable = {name for name, each in directories.items() if each.writable}
-        self._writing = DeferredLock()
+        self._writing = Lock()
 
     async def folder(self, path: str) -> Path:
         """Where a folder of this context is on the machine."""

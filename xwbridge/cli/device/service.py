@@ -1,6 +1,6 @@
 """Puts the device's parts together, and runs them until it is told to stop."""
 
-import ctypes
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,14 @@ from xwbridge.cli.device.journal import Journal
 from xwbridge.cli.device.offer import Offer
 from xwbridge.cli.device.session import Session
 from xwbridge.cli.device.settings import DeviceSettings
-from xwbridge.logs import Console, Scrubber
+from xwbridge.logs import Console, Scrubber, secrets_in
 from xwbridge.nodes.device.frames import Hello
 from xwbridge.storage.workers import Workers
 from xwbridge.wire.channel import Channel
 from xwbridge.wire.link import Link
+from xwbridge.wire.process import hide_from_children
 
 FILE_THREADS = 4
-_PR_SET_DUMPABLE = 4
 
 log = Logger()
 
@@ -62,10 +62,9 @@ class Device:
 def run(settings: DeviceSettings, key: str, state_dir: Path) -> None:
     """Raises `ConfigError` if it cannot start."""
     reactor: Any = _reactor
-    # Commands run as our user, and could otherwise read the key in /proc/PID/environ or our memory.
-    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    hide_from_children()
     device = Device(reactor, settings, key, state_dir)
-    secrets = [key, *(secret for server in settings.mcp_servers.values() for secret in server.secrets)]
+    secrets = [key, *secrets_in(os.environ)]
     globalLogBeginner.beginLoggingTo([Console(sys.stdout, Scrubber(secrets))], redirectStandardIO=False)
     reactor.callWhenRunning(device.start)
     reactor.addSystemEventTrigger("before", "shutdown", lambda: Deferred.fromCoroutine(device.stop()))
