@@ -8,7 +8,8 @@ from typing import Annotated
 
 from msgspec import Meta, Raw
 
-from xwbridge.tree.commands import NO_SCHEMA, Arguments, Delivery, Effect
+from xwbridge.nodes.declared import DeclaredTool
+from xwbridge.tree.commands import Arguments, Delivery
 from xwbridge.tree.errors import ErrorBody
 from xwbridge.tree.node import Virtualize
 from xwbridge.wire.shapes import Shape
@@ -26,13 +27,7 @@ DeviceId = Annotated[str, Meta(pattern=DEVICE_ID)]
 Description = Annotated[str, Meta(min_length=1, max_length=4000)]
 
 
-class ToolSpec(Shape, frozen=True):
-    name: str
-    description: str | None = None
-    input_schema: Raw = NO_SCHEMA
-    output_schema: Raw = NO_SCHEMA
-    effect: Effect | None = None
-    confirm: bool | None = None
+class ToolSpec(DeclaredTool, frozen=True):
     delivery: Delivery | None = None
 
 

@@ -6,14 +6,14 @@ from functools import partial
 from typing import Annotated
 
 from attrs import evolve
-from msgspec import Meta, Raw
+from msgspec import Meta
 
 from xwbridge.nodes.context.forwarded import ForwardedContext
 from xwbridge.nodes.context.shapes import Config
 from xwbridge.nodes.device.delivery import Courier
 from xwbridge.nodes.device.frames import Expose, ToolSpec
 from xwbridge.nodes.device.hub import Hub
-from xwbridge.tree.commands import NO_SCHEMA, Arguments, Call, Command, command, declared_commands
+from xwbridge.tree.commands import Arguments, Call, Command, command, declared_commands
 from xwbridge.tree.errors import invalid, parse
 from xwbridge.tree.node import Handler, Node, Presence
 from xwbridge.tree.registry import Directory
@@ -124,23 +124,9 @@ class Tools(Handler):
 
     def _command(self, spec: ToolSpec) -> Command:
         delivery = spec.delivery or "realtime"
-        return Command(
-            name=spec.name,
-            run=partial(
-                self._courier.deliver, self._node, f"{self._prefix}/{spec.name}", spec.name, delivery
-            ),
-            description=spec.description or "",
-            input_schema=_schema(spec.input_schema),
-            output_schema=_schema(spec.output_schema),
-            effect=spec.effect,
-            confirm=spec.confirm,
-            delivery=delivery,
-        )
+        path = f"{self._prefix}/{spec.name}"
+        return spec.command(partial(self._courier.deliver, self._node, path, spec.name, delivery), delivery)
 
 
 def _members(arguments: object) -> Arguments:
     return json.decode(json.encode(arguments), Arguments)
-
-
-def _schema(schema: Raw) -> Raw:
-    return schema if bytes(schema).startswith(b"{") else NO_SCHEMA
