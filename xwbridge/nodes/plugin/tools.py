@@ -7,12 +7,13 @@ import msgspec
 from msgspec import Raw
 
 from xwbridge.access.keys import Key
+from xwbridge.nodes.declared import DeclaredTool
 from xwbridge.nodes.oauth.client import OAuthClient
 from xwbridge.nodes.oauth.grants import Grant, Grants
 from xwbridge.nodes.plugin.binding import Binding, credential_fields
 from xwbridge.nodes.plugin.contract import OAuth
 from xwbridge.nodes.plugin.registry import Plugins
-from xwbridge.tree.commands import NO_SCHEMA, Arguments, Call, Command, Effect
+from xwbridge.tree.commands import Arguments, Call, Command
 from xwbridge.tree.errors import HtbpError, denied, invalid, unavailable
 from xwbridge.tree.node import Handler, Kind, Node
 from xwbridge.tree.results import McpResult
@@ -25,15 +26,6 @@ class Config(Strict, frozen=True):
     export: str | None = None
     auth_ref: str | None = None
     provider_config: dict[str, Raw] | None = None
-
-
-class _Tool(Shape, frozen=True):
-    name: str
-    description: str | None = None
-    input_schema: Raw = NO_SCHEMA
-    output_schema: Raw = NO_SCHEMA
-    effect: Effect | None = None
-    confirm: bool | None = None
 
 
 class _Result(Shape, frozen=True):
@@ -62,16 +54,7 @@ class PluginTools(Handler):
 
     async def fetch_commands(self) -> Sequence[Command]:
         return [
-            Command(
-                name=tool.name,
-                run=partial(self._run, tool.name, tool.effect == "read"),
-                description=tool.description or "",
-                input_schema=_schema(tool.input_schema),
-                output_schema=_schema(tool.output_schema),
-                effect=tool.effect,
-                confirm=tool.confirm,
-            )
-            for tool in await self._tools()
+            tool.command(partial(self._run, tool.name, tool.effect == "read")) for tool in await self._tools()
         ]
 
     async def check(self) -> None:
@@ -99,10 +82,10 @@ class PluginTools(Handler):
     async def retire(self, removed: bool) -> None:
         await self._grant.retire()
 
-    async def _tools(self) -> list[_Tool]:
+    async def _tools(self) -> list[DeclaredTool]:
         listed = await self._call("list", {}, None, reads=True)
         try:
-            return json.decode(listed, list[_Tool])
+            return json.decode(listed, list[DeclaredTool])
         except ValueError as error:
             raise unavailable(f"The plugin's list of tools is not valid: {error}") from None
 
@@ -149,10 +132,6 @@ class PluginTools(Handler):
         fields = msgspec.structs.asdict(oauth)
         scope = fields.pop("scope_separator").join(fields.pop("scopes") or ())
         return OAuthClient(client_id=self._client("clientId"), scope=scope or None, **fields)
-
-
-def _schema(schema: Raw) -> Raw:
-    return Raw(msgspec.json.format(schema, indent=-1)) if bytes(schema).startswith(b"{") else NO_SCHEMA
 
 
 def _unwrapped(answer: Raw) -> _Result | None:
