@@ -1,5 +1,6 @@
 """The process as systemd and twistd see it: start in order, listen, say so, and stop in order."""
 
+import atexit
 import os
 import signal
 import socket
@@ -12,12 +13,15 @@ from twisted.internet import endpoints
 from twisted.internet.address import UNIXAddress
 from twisted.internet.defer import Deferred, maybeDeferred
 from twisted.logger import ILogObserver, Logger
+from twisted.protocols.tls import TLSMemoryBIOFactory
 from twisted.python.failure import Failure
 
 from xwbridge.config import ConfigError
 from xwbridge.wire.process import hide_from_children
 
 BACKLOG = 4096
+#: Tells the program that a restart executes which of its descriptors is listening.
+_SOCKET_VARIABLE = "XWBRIDGE_LISTENING_FD"
 
 log = Logger()
 
@@ -28,6 +32,19 @@ class Daemon(MultiService):
     def __init__(self, observer: ILogObserver | None, close: Callable[[], None]) -> None:
         super().__init__()
         self._observer, self._close = observer, close
+        self._directory = os.getcwd()  # twistd may leave it, and the options may be relative to it.
+        self._restarting = False
+
+    def restart(self) -> None:
+        """Drain, then start afresh in this process. New connections wait meanwhile; none is refused."""
+        from twisted.internet import reactor
+
+        if self.running and not self._restarting:
+            reactor.stop()  # type: ignore[attr-defined]
+            log.info("Restarting")
+            self._restarting = True
+            sockets = [each.hand_over() for each in self if isinstance(each, Listener)]
+            atexit.register(self._execute, *sockets)  # By then twistd has removed its PID file.
 
     def setServiceParent(self, parent: Any) -> None:
         if self._observer:
@@ -41,10 +58,10 @@ class Daemon(MultiService):
 
     def stopService(self) -> Deferred[None]:
         Service.stopService(self)
-        _notify_systemd(b"STOPPING=1")
+        _notify_systemd(b"RELOADING=1" if self._restarting else b"STOPPING=1")
         # A second Ctrl-C cuts the drain short, which loses nothing. A second SIGTERM is often a mere echo.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.signal(signal.SIGTERM, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: atexit.unregister(self._execute))
         return Deferred.fromCoroutine(self._stop_in_order())
 
     async def _stop_in_order(self) -> None:
@@ -54,6 +71,12 @@ class Daemon(MultiService):
         self._close()
         log.info("Stopped")
 
+    def _execute(self, listening: int) -> None:
+        os.set_inheritable(listening, True)
+        os.chdir(self._directory)
+        arguments = [sys.executable, *sys.orig_argv[1:]]
+        os.execve(sys.executable, arguments, os.environ | {_SOCKET_VARIABLE: str(listening)})
+
 
 class Listener(Service):
     """Binds before twistd drops privileges. Failing to bind stops the start."""
@@ -61,6 +84,11 @@ class Listener(Service):
     def __init__(self, reactor: Any, description: str, site: Any) -> None:
         self._description, self._site = description, site
         self._port: Any = None
+        self._handed_over = False
+        if inherited := os.environ.pop(_SOCKET_VARIABLE, ""):
+            reactor = _Inheritance(reactor, int(inherited))
+            if description.startswith("systemd:"):  # Its descriptor is gone, and the number may be reused.
+                description = "tcp:0"
         if description.startswith(("tcp", "ssl:", "unix:")) and "backlog=" not in description:
             description += f":backlog={BACKLOG}"
         try:
@@ -79,9 +107,15 @@ class Listener(Service):
         super().startService()
         log.info("Listening on {url}", url=self.url)
 
-    def stopService(self) -> Deferred[Any]:
+    def stopService(self) -> Deferred[Any] | None:
         super().stopService()
-        return maybeDeferred(self._port.stopListening)
+        return None if self._handed_over else maybeDeferred(self._port.stopListening)
+
+    def hand_over(self) -> int:
+        """Accept no more, but leave the socket listening. Returns its descriptor."""
+        self._handed_over = True
+        self._port.stopReading()
+        return os.dup(self._port.fileno())
 
     @property
     def url(self) -> str:
@@ -92,6 +126,22 @@ class Listener(Service):
         return (
             f"{'https' if self._description.startswith(('ssl', 'tls')) else 'http'}://{host}:{address.port}"
         )
+
+
+class _Inheritance:
+    """Stands in for the reactor, so that any kind of endpoint listens on the socket that we were left."""
+
+    def __init__(self, reactor: Any, descriptor: int) -> None:
+        self._reactor, self._socket = reactor, socket.socket(fileno=descriptor)
+
+    def listenTCP(self, address: object, factory: Any, *args: object, **options: object) -> Any:
+        with self._socket:
+            return self._reactor.adoptStreamPort(self._socket.fileno(), self._socket.family, factory)
+
+    listenUNIX = listenTCP
+
+    def listenSSL(self, address: object, factory: Any, contextFactory: Any, **options: object) -> Any:
+        return self.listenTCP(address, TLSMemoryBIOFactory(contextFactory, False, factory))
 
 
 def _notify_systemd(state: bytes) -> None:
