@@ -1,0 +1,80 @@
+"""PostgreSQL, made to behave as SQLite does: one writer at a time, snapshot reads, and any text."""
+
+from typing import Any
+
+import psycopg
+from psycopg.abc import Buffer
+from psycopg.adapt import Dumper, Loader
+from psycopg.conninfo import conninfo_to_dict
+from sqlalchemy import NullPool, create_engine
+
+from xwbridge.config import ConfigError
+
+#: The advisory lock that each write holds. It spells "xwbridge".
+WRITE_LOCK = 0x7877627269646765
+
+#: A URL may set these otherwise. They bound the wait for a server that has vanished.
+_CONNECTION = {
+    "application_name": "xwbridge",
+    "connect_timeout": 3,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 10_000,
+}
+# A replica that freezes in a write holds up all others, until the idle timeout ends its session.
+_SESSION = """
+    SET statement_timeout = '30s';
+    SET lock_timeout = '15s';
+    SET idle_in_transaction_session_timeout = '5s'
+"""
+
+
+class Postgres:
+    name = "PostgreSQL"
+    errors = psycopg.Error
+    # Each statement after the lock sees all that earlier writers committed.
+    begin_write = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({WRITE_LOCK})"
+    begin_read = "BEGIN ISOLATION LEVEL REPEATABLE READ"
+
+    def __init__(self, url: str) -> None:
+        try:
+            self._options: dict[str, Any] = _CONNECTION | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
+        except psycopg.Error:  # Its text quotes the URL.
+            raise ConfigError("the database URL is not like postgresql://user:password@host/name") from None
+        # libpq ends a password at its first "@", and would name the rest as a host that it cannot find.
+        if "@" in self._options.get("host", "")[1:]:
+            raise ConfigError('write each "@" in the password of the database URL as %40')
+        self.engine = create_engine(
+            "postgresql+psycopg://",
+            creator=self._connect,
+            poolclass=NullPool,
+            hide_parameters=True,
+            use_native_hstore=False,
+        )
+
+    def explain(self, error: Exception) -> tuple[str, str]:
+        """For the log, and for a client, who is not to learn the server's address or a row's values."""
+        assert isinstance(error, psycopg.Error)
+        said = error.diag.message_primary
+        return said or str(error).partition("\n")[0], said or "PostgreSQL cannot be reached"
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        connection = psycopg.connect(autocommit=True, **self._options)
+        connection.execute(_SESSION)
+        connection.adapters.register_dumper(str, _TextDumper)
+        for kind in ("text", "varchar"):
+            connection.adapters.register_loader(kind, _TextLoader)
+        return connection
+
+
+class _TextDumper(Dumper):
+    """PostgreSQL's text cannot hold NUL. This escape keeps order and prefixes."""
+
+    def dump(self, obj: str) -> bytes:
+        return obj.encode().replace(b"\1", b"\1\3").replace(b"\0", b"\1\2")
+
+
+class _TextLoader(Loader):
+    def load(self, data: Buffer) -> str:
+        return str(data, "utf-8").replace("\1\2", "\0").replace("\1\3", "\1")

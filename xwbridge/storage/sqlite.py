@@ -1,0 +1,30 @@
+"""SQLite in the data directory."""
+
+import sqlite3
+from pathlib import Path
+
+from sqlalchemy import NullPool, create_engine
+
+
+class Sqlite:
+    errors = sqlite3.Error
+    # One process has the file, and it writes from one thread.
+    begin_write = begin_read = "BEGIN"
+
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        path.touch(mode=0o600)  # SQLite gives its journal files the mode of this one.
+        self.engine = create_engine(
+            "sqlite://", creator=lambda: _connect(path), poolclass=NullPool, hide_parameters=True
+        )
+
+    def explain(self, error: Exception) -> tuple[str, str]:
+        return str(error), str(error)
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    # The driver's own transaction handling would leave reads and DDL outside a transaction.
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=512)
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        connection.execute(f"PRAGMA {pragma}")
+    return connection
