@@ -11,6 +11,8 @@ from tests.support.app import App
 from tests.support.daemon import Daemon
 from tests.support.files import running, seaweedfs  # noqa: F401
 from tests.support.gateway import admin, root, upstream  # noqa: F401
+from tests.support.postgres import postgres  # noqa: F401
+from tests.support.redis import redis  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")

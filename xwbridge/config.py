@@ -163,6 +163,32 @@ class DevicesSettings:
 
 
 @frozen(kw_only=True)
+class ServiceSettings:
+    """PostgreSQL or Redis. The URL holds a password, so the file only names a variable."""
+
+    url_env: str = ""
+
+    def __attrs_post_init__(self) -> None:
+        if self.url_env and not self.url:
+            raise _Invalid("url_env", "this must be the name of a variable that is set to the URL")
+
+    @property
+    def url(self) -> str:
+        return os.environ.get(self.url_env, "").strip()
+
+
+@frozen(kw_only=True)
+class ClusterSettings:
+    #: Where the other replicas reach this one. By default, where it listens.
+    advertise_url: str = ""
+    lease_seconds: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 10
+
+    def __attrs_post_init__(self) -> None:
+        if self.advertise_url:
+            _check_url("advertise_url", self.advertise_url, ("http", "https"))
+
+
+@frozen(kw_only=True)
 class Settings:
     #: None admits the app's site, loopback origins and the daemon's own.
     allowed_origins: tuple[str, ...] | None = None
@@ -179,6 +205,9 @@ class Settings:
     storage: StorageSettings = StorageSettings()
     devices: DevicesSettings = DevicesSettings()
     federation: FederationSettings = FederationSettings()
+    database: ServiceSettings = ServiceSettings()
+    redis: ServiceSettings = ServiceSettings()
+    cluster: ClusterSettings = ClusterSettings()
 
     def __attrs_post_init__(self) -> None:
         if self.public_url:

@@ -61,6 +61,7 @@ from xwbridge.providers.openclaw import OpenClawProvider
 from xwbridge.storage.backends import LOCAL, S3, SWEEP_SECONDS, Backends
 from xwbridge.storage.blobs_local import LocalBlobs
 from xwbridge.storage.blobs_spool import Spool
+from xwbridge.storage.cluster import Cluster
 from xwbridge.storage.database import Database
 from xwbridge.storage.s3.bucket import configured_bucket
 from xwbridge.storage.s3.client import S3Client
@@ -131,7 +132,8 @@ def _build(options: Any) -> IService:
     settings = config.load(Path(options["config"])) if options["config"] else config.Settings()
     state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     data_dir = Path(options["data-dir"] or state_home / "xwbridge/data").expanduser().resolve()
-    database = Database(reactor, data_dir)
+    database = Database(reactor, data_dir, settings.database.url)
+    cluster = Cluster()
     keyring = Keyring(reactor, database, data_dir)
     wanted = known.installed() if settings.providers is None else settings.providers
     secrets = [*keyring.root_secrets, *secrets_in(os.environ), *(each.token for each in wanted.values())]
@@ -144,6 +146,7 @@ def _build(options: Any) -> IService:
     daemon = Daemon(
         Console(sys.stdout, scrubber) if _logs_to_console(options.parent) else None, database.close
     )
+    daemon.addService(cluster)
     routes: dict[str, Resource] = {}
     tree, calls = _tool_tree(reactor, settings, database, data_dir, keyring, files, blobs, daemon, routes)
 
