@@ -56,7 +56,8 @@ class Parts:
         self.registry = Registry(clock, self.database, [kind])
         self.tree, self.registrar = Tree(self.registry), Registrar(clock, self.registry)
         self.feedback = Feedback(clock, self.database, self.registry)
-        self.search = Search(clock, self.tree, self.registry, self.feedback, Pager(Vault(clock, directory)))
+        pager = Pager(Vault(clock, self.database, directory))
+        self.search = Search(clock, self.tree, self.registry, self.feedback, pager)
         self.registry.startService()
 
     def mount(self, path, handler):

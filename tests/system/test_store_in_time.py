@@ -39,7 +39,11 @@ class Rig:
         self.database, blobs = Database(reactor, directory), LocalBlobs(self.workers, directory / "blobs")
         backends = Backends(self.clock, self.database, {LOCAL: blobs}, LOCAL)
         self.store = Store(
-            self.clock, self.database, backends, Vault(self.clock, directory), StorageSettings()
+            self.clock,
+            self.database,
+            backends,
+            Vault(self.clock, self.database, directory),
+            StorageSettings(),
         )
         self.capabilities = Capabilities(self.clock, self.database, 256 * MIB)
         refs = ObjectLink(self.store, "refs")

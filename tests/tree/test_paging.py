@@ -3,14 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from twisted.internet.task import Clock
 
-from xwbridge.access.vault import Vault
+from tests.support.vault import open_vault
 from xwbridge.tree.errors import HtbpError
 from xwbridge.tree.paging import PageOptions, Pager
 
 
 @pytest.fixture(scope="module")
 def pager(tmp_path_factory):
-    return Pager(Vault(Clock(), tmp_path_factory.mktemp("vault")))
+    return Pager(open_vault(Clock(), tmp_path_factory.mktemp("vault")))
 
 
 @given(st.sets(st.text(max_size=3), max_size=30), st.integers(1, 7), st.booleans())

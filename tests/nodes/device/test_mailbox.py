@@ -47,7 +47,9 @@ class Office:
         self.restart()
 
     def restart(self):
-        self.mailbox = Mailbox(self.clock, self.database, Vault(self.clock, self._directory), LEASE)
+        self.mailbox = Mailbox(
+            self.clock, self.database, Vault(self.clock, self.database, self._directory), LEASE
+        )
 
     def ask(self, verb, *arguments):
         try:

@@ -1,0 +1,57 @@
+"""Rings of keys: what they hold, and encryption with them."""
+
+import os
+import secrets
+from typing import Literal
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from xwbridge.wire.shapes import Shape
+
+Target = Literal["encryption", "signing"]
+
+_NONCE_BYTES = 12
+
+
+class Material(Shape, frozen=True):
+    active_key_id: str
+    keys: dict[str, bytes]
+
+    def __repr__(self) -> str:
+        return f"<keys {', '.join(self.keys)}>"
+
+
+def new_material() -> Material:
+    id = secrets.token_hex(4)
+    return Material(id, {id: AESGCM.generate_key(256)})
+
+
+def key_id(sealed: bytes) -> str:
+    return sealed.partition(b".")[0].decode(errors="replace")
+
+
+class Ring:
+    """Authenticated encryption. Each ciphertext starts with its key's id and a dot."""
+
+    def __init__(self, material: Material) -> None:
+        self.load(material)
+
+    def load(self, material: Material) -> None:
+        self._ciphers = {id.encode(): AESGCM(key) for id, key in material.keys.items()}
+        self._active = material.active_key_id.encode()
+
+    def encrypt(self, context: str, plain: bytes) -> bytes:
+        """`context` says what this is for, such as the row that holds it. It is not stored."""
+        nonce = os.urandom(_NONCE_BYTES)
+        return (
+            self._active + b"." + nonce + self._ciphers[self._active].encrypt(nonce, plain, context.encode())
+        )
+
+    def decrypt(self, context: str, sealed: bytes) -> bytes | None:
+        """None if it was altered, is for another context, or its key is gone."""
+        id, _, rest = sealed.partition(b".")
+        try:
+            return self._ciphers[id].decrypt(rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], context.encode())
+        except (KeyError, ValueError, InvalidTag):
+            return None
