@@ -26,7 +26,8 @@ from xwbridge.agents.sessions import Sessions
 from xwbridge.agents.workspaces import Workspaces
 from xwbridge.app.catalogue import Catalogue
 from xwbridge.app.following import Follower
-from xwbridge.app.gateway import GatewayMethods
+from xwbridge.app.forwarding import Forwarder
+from xwbridge.app.gateway import GatewayMethods, owning_runtimes
 from xwbridge.app.openclaw_path import OpenClawPeer, openclaw_methods
 from xwbridge.app.peer import AppPeer
 from xwbridge.app.results import ARTIFACTS_PATH, Results
@@ -159,9 +160,9 @@ def _build(options: Any) -> IService:
     }
     timeouts = Timeouts(settings.turn_timeout_seconds, settings.approval_timeout_seconds)
     runner = Runner(reactor, providers, workspaces, database)
-    sessions = Sessions(database, runner, artifacts, timeouts, settings.drain_seconds)
+    sessions = Sessions(database, cluster, runner, artifacts, timeouts, settings.drain_seconds)
     retention = Retention(reactor, settings.retention_days, database, sessions, workspaces, artifacts)
-    routes |= _app_routes(reactor, providers, sessions, database, artifacts, scrubber)
+    routes |= _app_routes(reactor, providers, sessions, database, cluster, artifacts, scrubber)
 
     origins = Origins(settings.allowed_origins, settings.public_url)
     site = Site(reactor, routes, tree, keyring, origins, settings.public_url)
@@ -193,6 +194,7 @@ def _app_routes(
     providers: Mapping[str, Provider],
     sessions: Sessions,
     database: Database,
+    cluster: Cluster,
     artifacts: Artifacts,
     scrubber: Scrubber,
 ) -> dict[str, Resource]:
@@ -201,19 +203,24 @@ def _app_routes(
     follower = Follower(database, results)
     tasks = Tasks(sessions, database, catalogue, follower)
     gateway = next((each for each in providers.values() if isinstance(each, OpenClawProvider)), None)
+    on_sessions = SessionMethods(sessions, database, follower, results)
+    forwarder = Forwarder(reactor, cluster, "app")
     methods = {
-        **GatewayMethods(reactor, gateway, scrubber).handlers,
         **catalogue.handlers,
         **Resolver(catalogue).handlers,
-        **tasks.handlers,
-        **SessionMethods(sessions, database, follower, results).handlers,
+        **on_sessions.listing,
+        **forwarder.guard(tasks.handlers | on_sessions.handlers, on_sessions.owning),
+        **forwarder.guard(
+            GatewayMethods(reactor, gateway, scrubber).handlers, partial(owning_runtimes, cluster)
+        ),
     }
+    for_openclaw = Forwarder(reactor, cluster, "openclaw").guard(openclaw_methods(tasks), on_sessions.owning)
     peers = partial(AppPeer, reactor, methods)
     return {
         "/": Liveness(),
         "/acp": SocketResource(reactor, peers),
         "/acp/rpc": PostResource(reactor, peers),
-        "/gateway/openclaw": PostResource(reactor, partial(OpenClawPeer, reactor, openclaw_methods(tasks))),
+        "/gateway/openclaw": PostResource(reactor, partial(OpenClawPeer, reactor, for_openclaw)),
         "/api/ping": Ping(),
         ARTIFACTS_PATH: ArtifactResource(database, artifacts),
         "/acp-server": NotFound(),

@@ -1,7 +1,9 @@
 """Questions that wait for a person. Each is answered once, and silence means no."""
 
 import hashlib
+import re
 import secrets
+from collections.abc import Callable
 from typing import Any, Literal
 
 from attrs import define
@@ -43,18 +45,27 @@ def fingerprint(permission: Permission) -> str:
     return hashlib.sha256(json.encode(what)).hexdigest()
 
 
+def session_key_in(approval_id: str) -> int | None:
+    """An admin may answer another owner's question, so its id says whose it is."""
+    match = re.fullmatch(r"apr_([0-7]?[0-9a-f]{1,15})_[0-9a-f]+", approval_id)
+    return int(match[1], 16) if match else None
+
+
 class Approvals:
     """Those of one session."""
 
-    def __init__(self, clock: Any, feed: Feed, state: SessionState, timeout: float) -> None:
+    def __init__(self, clock: Any, session_key: int, feed: Feed, state: SessionState, timeout: float) -> None:
         self.pending: dict[str, Held] = {}
+        #: Stores the updates that were just added, with the session's state.
+        self.on_change: Callable[[], None] = feed.flush
+        self._prefix = f"apr_{session_key:x}_"
         self._clock, self._feed, self._state, self._timeout = clock, feed, state, timeout
 
     def hold(self, origin: bytes, permission: Permission) -> Held:
         """Cancelling the verdict withdraws the question."""
         seconds = min(self._timeout, permission.patience or self._timeout)
         approval = Approval(
-            approval_id := f"apr_{secrets.token_urlsafe(12)}",
+            approval_id := self._prefix + secrets.token_hex(8),
             permission.kind,
             permission.title,
             timestamp(self._clock.seconds() + seconds),
@@ -74,7 +85,7 @@ class Approvals:
             Deferred(withdraw),
             self._clock.callLater(seconds, self._resolve, Resolved(approval_id, "deny", "expired")),
         )
-        self._feed.flush()
+        self.on_change()
         return held
 
     def answer(self, approval_id: str, decision: Decision) -> bool:
@@ -107,5 +118,5 @@ class Approvals:
             if held.expiry.active():
                 held.expiry.cancel()
             self._feed.add(held.origin, resolved)
-            self._feed.flush()
+            self.on_change()
         return held

@@ -5,10 +5,12 @@ from typing import Any
 
 from sqlalchemy import Connection, Table
 from twisted.internet.defer import Deferred
+from twisted.internet.task import deferLater
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 from xwbridge.storage import bulk
+from xwbridge.storage.cluster import Cluster, Deposed
 from xwbridge.storage.database import Database, StorageFailure
 from xwbridge.storage.schema.sessions import sessions
 from xwbridge.storage.workers import Batcher
@@ -17,13 +19,14 @@ from xwbridge.storage.workers import Batcher
 Write = tuple[Table, tuple[Any, ...]]
 
 MAX_BACKLOG_BYTES = 512 << 20
+OUTAGE_SECONDS = 30
 
 log = Logger()
 
 
 class Journal:
-    def __init__(self, clock: Any, database: Database) -> None:
-        self._database = database
+    def __init__(self, clock: Any, database: Database, cluster: Cluster) -> None:
+        self._clock, self._database, self._cluster = clock, database, cluster
         self._batcher: Batcher[Sequence[Write], None] = Batcher(clock, self._commit)
         self._backlog = 0
 
@@ -38,7 +41,18 @@ class Journal:
 
     def _commit(self, batch: list[Sequence[Write]]) -> Deferred[Any]:
         self._backlog = 0
-        return self._database.write(_write_txn, batch).addErrback(_as_storage_failure)
+        return Deferred.fromCoroutine(self._insist(batch)).addErrback(_as_storage_failure)
+
+    async def _insist(self, batch: list[Sequence[Write]]) -> None:
+        """A server comes back from a restart, and the turns can wait for that. A full disk stays full."""
+        deadline = self._clock.seconds() + OUTAGE_SECONDS if self._database.shared else 0
+        while True:
+            try:
+                return await self._database.write(_write_txn, self._cluster, batch)
+            except StorageFailure as error:
+                if isinstance(error, Deposed) or self._clock.seconds() >= deadline:
+                    raise
+            await deferLater(self._clock, 0.25)
 
 
 def _as_storage_failure(failure: Failure) -> Failure:
@@ -49,7 +63,8 @@ def _as_storage_failure(failure: Failure) -> Failure:
     return Failure(StorageFailure("the bridge's storage failed; its log has the details"))
 
 
-def _write_txn(connection: Connection, batch: list[Sequence[Write]]) -> None:
+def _write_txn(connection: Connection, cluster: Cluster, batch: list[Sequence[Write]]) -> None:
+    cluster.fence(connection)
     latest_states: dict[int, bulk.Row] = {}
     new_rows: dict[Table, list[bulk.Row]] = {}
     for writes in batch:
@@ -60,4 +75,5 @@ def _write_txn(connection: Connection, batch: list[Sequence[Write]]) -> None:
                 new_rows.setdefault(table, []).append(row)
     bulk.insert(connection, sessions, list(latest_states.values()), replace=True)
     for table, rows in new_rows.items():
-        bulk.insert(connection, table, rows)
+        # A commit whose outcome was unknown is sent again.
+        bulk.insert(connection, table, rows, replace=cluster.shared)

@@ -41,7 +41,7 @@ class Task:
     #: Unique to this run, and the same when it is rejoined.
     id: str
     prompt: str
-    #: It exists, and stays the same throughout the conversation.
+    #: It exists. Unless the provider `follows_directory`, it stays the same throughout the conversation.
     directory: Path
     attachments: tuple[Attachment, ...] = ()
     #: Empty means the agent's own default.
@@ -118,6 +118,8 @@ class Provider(MultiService):
     target: Literal["agent", "gateway"] = "agent"
     #: Whether a task goes on upstream while the daemon is down, so that `rejoin` can find it.
     outlives_daemon = False
+    #: Whether a conversation can go on in another directory, as it must on another replica.
+    follows_directory = False
 
     def __init__(self, provider_id: str, settings: ProviderSettings) -> None:
         super().__init__()

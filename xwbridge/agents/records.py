@@ -134,6 +134,8 @@ class SessionState(_Record):
     provider: str = ""
     turns: int = 0
     always_allow: bool = False
+    #: Whether an approval is open, for a replica that only lists the session.
+    waiting: bool = False
     conversations: dict[str, Conversation] = {}
     #: The artifacts of a result that the app did not take them from. The next result lists them again.
     undelivered: tuple[str, ...] = ()

@@ -1,5 +1,6 @@
 """Removes what belongs to closed and long-idle sessions, and nothing else."""
 
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Connection, Row, delete, select
@@ -8,7 +9,9 @@ from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 
 from xwbridge.agents.artifacts import Artifacts
+from xwbridge.agents.ownership import Elsewhere
 from xwbridge.agents.records import SessionState
+from xwbridge.agents.session import Refused
 from xwbridge.agents.sessions import Sessions
 from xwbridge.agents.workspaces import Workspaces
 from xwbridge.storage.database import Database, StorageFailure
@@ -42,7 +45,11 @@ class Retention(TimerService):
         self._database, self._live, self._workspaces, self._artifacts = database, live, workspaces, artifacts
 
     def _start_sweep(self) -> Deferred[None]:
-        return spawn(self._sweep())
+        return spawn(self._sweep_unless_storage_fails())
+
+    async def _sweep_unless_storage_fails(self) -> None:
+        with suppress(StorageFailure, Refused):
+            await self._sweep()
 
     async def _sweep(self) -> None:
         now = self._clock.seconds()
@@ -56,15 +63,24 @@ class Retention(TimerService):
                 except (OSError, StorageFailure) as error:
                     log.error("An old session could not be removed: {error}", error=error)
             after = rows[-1].key
+        if self.running and self._database.shared:
+            await self._remove_strays(cutoffs[0])
 
     async def _close_if_untouched(self, row: Row[Any]) -> bool:
-        session = await self._live.find(row.owner, row.id)
-        if session is None or session.key != row.key or session.queue:
-            return False
-        if session.state.turns != json.decode(row.state, SessionState).turns:
-            return False
-        await session.close()
-        return True
+        with suppress(Elsewhere):
+            async with self._live.owning(row.owner, row.id):
+                session = await self._live.find(row.owner, row.id)
+                turns = json.decode(row.state, SessionState).turns
+                if session and (session.key, session.state.turns) == (row.key, turns) and not session.queue:
+                    await session.close()
+                    return True
+        return False
+
+    async def _remove_strays(self, idle_before: float) -> None:
+        """Those of sessions that another replica has removed, and it could not reach our disk."""
+        for name in await self._workspaces.untouched_since(idle_before):
+            if not await self._database.read(_is_shared_txn, 0, name) and not self._live.is_using(name):
+                await self._workspaces.remove(name)
 
     async def _remove(self, row: Row[Any]) -> None:
         """The session's row goes last, so a sweep that is cut off is finished by the next."""

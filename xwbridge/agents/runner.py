@@ -32,6 +32,8 @@ class Runner:
         else:
             raise TaskLost
         workspace = await self.open_workspace(turn, root)
+        if conversation and provider.follows_directory:
+            conversation.directory = str(workspace.directory)
         if conversation and (turn.rejoining or conversation.directory == str(workspace.directory)):
             try:
                 return await self._converse(turn, provider, conversation, workspace)

@@ -29,6 +29,7 @@ from xwbridge.wire import json
 from xwbridge.wire.waiting import Latch, spawn
 
 MAX_QUEUED_TURNS = 16
+RESAVE_SECONDS = 2
 INTERRUPTED = "The turn was cut off by a restart, and was not run again. Send a message to go on."
 
 log = Logger()
@@ -67,19 +68,25 @@ class Session:
         self.key, self.owner, self.id, self.state = stored.key, stored.owner, stored.id, stored.state
         self.workspace_name = stored.workspace
         self.feed = feed
-        self.approvals = Approvals(runner.clock, feed, self.state, timeouts.approval)
+        self.approvals = Approvals(runner.clock, self.key, feed, self.state, timeouts.approval)
+        self.approvals.on_change = self.save_later
         #: The turn at the front is running, or its agent is being stopped.
         self.queue: deque[Turn] = deque()
         self.closed = False
         self._clock, self._runner, self._artifacts = runner.clock, runner, artifacts
         self._timeouts, self._on_idle = timeouts, on_idle
-        #: The writes of results that failed, to be tried again with the next turn.
-        self._unsaved: list[Write] = []
+        #: How many results are still to be written.
+        self._unsaved = 0
         feed.on_failure = self._on_storage_failure
 
     @property
     def open_turns(self) -> list[Turn]:
         return [turn for turn in self.queue if turn.phase is not Phase.CONCLUDED]
+
+    @property
+    def exists(self) -> bool:
+        """False once it is closed, and before its first turn."""
+        return bool(self.state.turns) and not self.closed
 
     @property
     def status(self) -> str:
@@ -203,16 +210,26 @@ class Session:
             await self._attach_files(turn, turn.workspace)
         result.last_seq, _ = self.feed.add(turn.origin, StatusUpdate(result.status))
         turn.phase = Phase.CONCLUDED
-        writes, self._unsaved = self._unsaved, []
-        if turn.stored:
-            writes.append((results, (self.key, turn.number, json.encode(result))))
         try:
-            await self.feed.commit(self._row(), *writes)
+            await self._save_result((results, (self.key, turn.number, json.encode(result))))
         except StorageFailure as error:
-            self._unsaved += writes[-MAX_QUEUED_TURNS:]
             result.status, result.code = "failed", "STORAGE_FAILED"
             result.error = f"The result could not be saved: {error}" if turn.stored else result.error
         turn.end()
+
+    async def _save_result(self, write: Write) -> None:
+        """One that cannot be saved now is tried again, or its turn would seem to run for ever."""
+        try:
+            await self.feed.commit(self._row(), write)
+        except StorageFailure:
+            if self._unsaved < MAX_QUEUED_TURNS:
+                self._unsaved += 1
+                self._clock.callLater(RESAVE_SECONDS, self._save_result_again, write)
+            raise
+
+    def _save_result_again(self, write: Write) -> None:
+        self._unsaved -= 1
+        Deferred.fromCoroutine(self._save_result(write)).addErrback(lambda f: f.trap(StorageFailure))
 
     async def _attach_files(self, turn: Turn, workspace: Workspace) -> None:
         result, state = turn.result, self.state
@@ -237,6 +254,7 @@ class Session:
 
     def _row(self) -> Write:
         busy = bool(self._unsaved or self.open_turns)
+        self.state.waiting = bool(self.approvals.pending)
         name = None if self.closed else self.id
         now = self._clock.seconds()
         return sessions, (self.key, self.owner, name, self.workspace_name, busy, now, json.encode(self.state))

@@ -1,25 +1,29 @@
 """All sessions: finds them, brings them back after a restart, and drains them before one."""
 
-import os
-from collections import OrderedDict
+from collections import Counter, OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
 from weakref import WeakValueDictionary
 
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred, DeferredList
-from twisted.internet.task import deferLater
+from twisted.internet.task import LoopingCall, deferLater
 from twisted.logger import Logger
 
-from xwbridge.agents import history, workspaces
+from xwbridge.agents import history, ownership, workspaces
 from xwbridge.agents.artifacts import Artifacts
 from xwbridge.agents.feed import Feed, Merger
 from xwbridge.agents.history import StoredSession
 from xwbridge.agents.journal import Journal
+from xwbridge.agents.ownership import Elsewhere, Numbers
 from xwbridge.agents.provider import CANCEL_GRACE_SECONDS, Attachment
 from xwbridge.agents.records import Request, SessionState
 from xwbridge.agents.runner import Runner
 from xwbridge.agents.session import INTERRUPTED, Refused, Session, Timeouts, restarting
 from xwbridge.agents.turn import Phase, Turn
-from xwbridge.storage.database import Database
+from xwbridge.storage.cluster import Cluster
+from xwbridge.storage.database import Database, StorageFailure
 from xwbridge.storage.workers import Batcher
 from xwbridge.wire.waiting import Latch, spawn
 
@@ -28,6 +32,8 @@ Name = tuple[str, str]
 
 MAX_BUSY_SESSIONS = 4096
 CACHED_IDLE_SESSIONS = 1024
+#: How often to look for turns that nobody runs, in case a replica's end went unnoticed.
+ORPHAN_SECONDS = 30
 LEFT_UPSTREAM = "The bridge is restarting. The agent goes on with this turn; attach later for its result."
 
 log = Logger()
@@ -37,14 +43,17 @@ class Sessions(Service):
     def __init__(
         self,
         database: Database,
+        cluster: Cluster,
         runner: Runner,
         artifacts: Artifacts,
         timeouts: Timeouts,
         drain_seconds: float,
     ) -> None:
-        self._clock, self._database, self._runner, self._artifacts = runner.clock, database, runner, artifacts
+        self._clock, self._database, self._cluster = runner.clock, database, cluster
+        self._runner, self._artifacts = runner, artifacts
         self._timeouts, self._drain_seconds = timeouts, drain_seconds
-        self._journal, self._merger = Journal(self._clock, database), Merger(self._clock)
+        self._journal, self._merger = Journal(self._clock, database, cluster), Merger(self._clock)
+        self._numbers = Numbers(self._clock, cluster)
         self._lookups: Batcher[Name, StoredSession | None] = Batcher(
             self._clock, lambda names: database.read(history.find_sessions, names)
         )
@@ -52,16 +61,41 @@ class Sessions(Service):
         self._known: WeakValueDictionary[Name, Session] = WeakValueDictionary()
         self._recent: OrderedDict[Session, None] = OrderedDict()
         self._busy: dict[Session, None] = {}
-        self._recovered: Latch[None] = Latch()
-        self._last_key = 0
+        self._recovering: dict[Name, Latch[Any]] = {}
+        self._visitors: Counter[Name] = Counter()
+        self._orphan_search = LoopingCall(self._look_for_orphans)
+        self._orphan_search.clock = self._clock
+        cluster.on_replica_lost(self._look_for_orphans)
 
     def startService(self) -> None:
         super().startService()
-        spawn(self._recover()).addBoth(self._recovered.fire)
+        self._orphan_search.start(ORPHAN_SECONDS)
 
     def stopService(self) -> Deferred[None]:
         super().stopService()
+        self._orphan_search.stop()
         return Deferred.fromCoroutine(self._drain())
+
+    @asynccontextmanager
+    async def owning(self, owner: str, session_id: str) -> AsyncIterator[None]:
+        """Among replicas, a session may be touched only within this. Raises `Elsewhere`.
+
+        A session stays with the replica that first had it, where its files and its agent's memory are.
+        """
+        name = owner, session_id
+        self._visitors[name] += 1
+        is_ours = name in self._known
+        try:
+            if not is_ours:
+                await ownership.claim(self._cluster, "session", *name)
+                is_ours = True
+            yield
+        finally:
+            self._visitors[name] -= 1
+            if not self._visitors[name]:
+                del self._visitors[name]
+                if is_ours:
+                    self._give_up_if_vacant(name)
 
     async def find(self, owner: str, session_id: str) -> Session | None:
         session = await self._load((owner, session_id))
@@ -69,20 +103,18 @@ class Sessions(Service):
 
     async def open(self, owner: str, session_id: str, thread_id: str) -> Session:
         """The session, which is new if it was unknown. It is stored with its first turn."""
-        workspace = workspaces.name_for(owner, thread_id)
-        session = await self._load((owner, session_id))
+        name, workspace = (owner, session_id), workspaces.name_for(owner, thread_id)
+        await self._numbers.prepare()
+        session = await self._load(name)
         while session and session.closed:
             closed = session
             await closed.close()
-            session = latest if (latest := self._known.get((owner, session_id))) is not closed else None
-        if session:
-            if not session.state.turns:  # The request that opened it was refused.
-                session.state.thread_id, session.workspace_name = thread_id, workspace
-            return session
-        # Keys rise with time, so that new rows go at the end of each table.
-        stamp = int(self._clock.seconds() * 1000) << 20 | int.from_bytes(os.urandom(2))
-        self._last_key = key = max(stamp, self._last_key + 1)
-        return self._adopt(StoredSession(key, owner, session_id, workspace, SessionState(thread_id)))
+            session = latest if (latest := self._known.get(name)) is not closed else None
+        if session is None:
+            return self._adopt(StoredSession(self._numbers.take(), *name, workspace, SessionState(thread_id)))
+        if not session.state.turns:  # The request that opened it was refused.
+            session.state.thread_id, session.workspace_name = thread_id, workspace
+        return session
 
     def submit(self, session: Session, request: Request, attachments: list[Attachment]) -> Turn:
         if not self.running:
@@ -97,32 +129,49 @@ class Sessions(Service):
     def loaded(self, owner: str, session_id: str) -> Session | None:
         return self._known.get((owner, session_id))
 
-    def holding(self, approval_id: str) -> Session | None:
-        """Whoever's session it is."""
-        return next((session for session in self._busy if approval_id in session.approvals.pending), None)
-
     def is_using(self, workspace_name: str) -> bool:
         return any(session.workspace_name == workspace_name for session in self._busy)
 
-    async def _load(self, name: Name, *, recovering: bool = False) -> Session | None:
-        if not (recovering or self._recovered.fired):
-            await self._recovered.wait()
-        if session := self._known.get(name):
-            return session
-        stored = await self._lookups.submit(name)
-        # Another request may have got there first.
-        return self._known.get(name) or (self._adopt(stored) if stored else None)
-
-    def _adopt(self, stored: StoredSession) -> Session:
-        feed = Feed(stored.key, stored.last_seq, self._database, self._journal, self._merger)
-        session = Session(stored, feed, self._runner, self._artifacts, self._timeouts, self._on_idle)
-        self._known[stored.owner, stored.id] = session
-        self._keep(session)
+    async def _load(self, name: Name) -> Session | None:
+        if (session := self._known.get(name)) is None:
+            stored = await self._lookups.submit(name)
+            # Another request may have got there first.
+            session = self._known.get(name) or (self._adopt(stored) if stored else None)
+        if recovery := self._recovering.get(name):
+            await recovery.wait()
         return session
 
-    def _on_idle(self, session: Session) -> None:
-        del self._busy[session]
+    def _adopt(self, stored: StoredSession) -> Session:
+        if stored.busy and not self.running:
+            raise restarting()
+        name = stored.owner, stored.id
+        feed = Feed(stored.key, stored.last_seq, self._database, self._journal, self._merger)
+        session = Session(stored, feed, self._runner, self._artifacts, self._timeouts, self._on_idle)
+        self._known[name] = session
         self._keep(session)
+        if stored.busy:
+            self._recovering[name] = recovery = Latch[Any]()
+            # A failure goes to whoever waits for the session.
+            Deferred.fromCoroutine(self._recover(name, session)).addBoth(recovery.fire)
+        return session
+
+    async def _recover(self, name: Name, session: Session) -> None:
+        try:
+            if unfinished := await self._database.read(history.unfinished_turns, session.key):
+                await session.recover(unfinished)
+        except StorageFailure:
+            del self._known[name]  # The next request starts over.
+            raise
+        finally:
+            del self._recovering[name]
+        if session.queue:
+            self._busy[session] = None
+
+    def _on_idle(self, session: Session) -> None:
+        self._busy.pop(session, None)
+        self._keep(session)
+        if (name := (session.owner, session.id)) not in self._visitors:
+            self._give_up_if_vacant(name)
 
     def _keep(self, session: Session) -> None:
         self._recent[session] = None
@@ -130,29 +179,36 @@ class Sessions(Service):
         if len(self._recent) > CACHED_IDLE_SESSIONS:
             self._recent.popitem(last=False)
 
-    async def _recover(self) -> None:
-        names = await self._database.read(history.busy_sessions)
-        if names:
-            log.info("Taking up {count} sessions that were cut off", count=len(names))
-        await DeferredList([spawn(self._recover_one(name)) for name in names])
+    def _give_up_if_vacant(self, name: Name) -> None:
+        session = self._known.get(name)
+        if self._cluster.shared and not (session and (session.queue or session.exists)):
+            self._known.pop(name, None)
+            ownership.release(self._cluster, "session", *name)
 
-    async def _recover_one(self, name: Name) -> None:
-        session = await self._load(name, recovering=True)
-        if session and (unfinished := await self._database.read(history.unfinished_turns, session.key)):
-            self._busy[session] = None
-            await session.recover(unfinished)
+    def _look_for_orphans(self) -> None:
+        if self.running:
+            spawn(self._take_up_orphans())
+
+    async def _take_up_orphans(self) -> None:
+        """Loading a session takes up the turns that an earlier daemon or a lost replica left in it."""
+        with suppress(StorageFailure):
+            for name in await self._database.read(history.busy_sessions):
+                if name not in self._known:
+                    spawn(self._take_up(name))
+
+    async def _take_up(self, name: Name) -> None:
+        with suppress(Elsewhere, Refused, StorageFailure):
+            async with self.owning(*name):
+                await self._load(name)
 
     async def _drain(self) -> None:
-        await self._recovered.wait()
+        await DeferredList([recovery.wait() for recovery in self._recovering.values()], consumeErrors=True)
         for turn in self._turns():
-            if (
-                turn.phase is Phase.QUEUED or turn.questions
-            ):  # Nobody can reach us to answer a question any more.
+            # Nobody can reach us to answer a question any more.
+            if turn.phase is Phase.QUEUED or turn.questions:
                 self._let_go(turn)
-        if running := self._turns():
-            log.info(
-                "Waiting up to {limit:g} s for {count} turns", limit=self._drain_seconds, count=len(running)
-            )
+        if count := len(self._turns()):
+            log.info("Waiting up to {limit:g} s for {count} turns", limit=self._drain_seconds, count=count)
             await self._wait_for_turns(self._drain_seconds)
         for turn in self._turns():
             self._let_go(turn)

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Sequence
@@ -118,6 +119,18 @@ class Workspaces:
             with contextlib.suppress(FileNotFoundError):
                 await self._brief.submit(lambda: directory.rename(aside))  # noqa: B023
                 await self._workers.run(shutil.rmtree, aside, ignore_errors=True)
+
+    def untouched_since(self, seconds: float) -> Deferred[list[str]]:
+        """The names of the private workspaces whose top level is older than that."""
+
+        def find() -> list[str]:
+            with os.scandir(self._home) as entries:
+                private = (entry for entry in entries if re.fullmatch("[0-9a-f]{24}", entry.name))
+                return [
+                    entry.name for entry in private if entry.stat(follow_symlinks=False).st_mtime < seconds
+                ]
+
+        return self._workers.run(find)
 
     async def _next_tick(self) -> int:
         """Files are stamped from a clock that ticks every few milliseconds. Let earlier ones age."""

@@ -1,12 +1,14 @@
 """The methods on a session that exists: cancel, close, attach, get, list and approve."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated
 
 from msgspec import Meta
 
 from xwbridge.access.keys import Key
-from xwbridge.agents import history
-from xwbridge.agents.history import StoredTurn
+from xwbridge.agents import approvals, history
+from xwbridge.agents.history import StoredSession, StoredTurn
 from xwbridge.agents.prompts import shorten
 from xwbridge.agents.records import Decision, Request
 from xwbridge.agents.session import Session
@@ -19,7 +21,7 @@ from xwbridge.app.results import Fields, Results
 from xwbridge.storage.database import Database
 from xwbridge.wire.jsonrpc import Call, Handler, RpcError
 from xwbridge.wire.shapes import timestamp
-from xwbridge.wire.tasks import Params, SessionParams, Short
+from xwbridge.wire.tasks import Params, SessionParams, Short, TaskParams
 
 LISTED_TURNS = 50
 MAX_PAGE = 200
@@ -56,9 +58,16 @@ class SessionMethods:
             "session.close": Handler(SessionParams, self._close),
             "session.attach": Handler(AttachParams, self._attach),
             "session.get": Handler(SessionParams, self._get),
-            "session.list": Handler(ListParams, self._list),
             "session.approve": Handler(ApproveParams, self._approve),
         }
+        #: Any replica answers this from storage.
+        self.listing = {"session.list": Handler(ListParams, self._list)}
+
+    @asynccontextmanager
+    async def owning(self, key: Key, params: SessionParams | TaskParams) -> AsyncIterator[None]:
+        owner = await self._asker(params) if isinstance(params, ApproveParams) else None
+        async with self._sessions.owning(owner or key.owner, params.session_id):
+            yield
 
     async def _cancel(self, params: SessionParams, call: Call) -> Fields:
         # An unknown id is no error: that would break the May build's Stop button.
@@ -106,7 +115,7 @@ class SessionMethods:
                 "sessionId": stored.id,
                 "threadId": stored.state.thread_id,
                 "provider": stored.state.provider,
-                "status": live.status if (live := self._sessions.loaded(key.owner, stored.id)) else "idle",
+                "status": self._status(stored),
                 "lastSeq": stored.last_seq,
                 "turnCount": stored.state.turns,
                 "updatedAt": timestamp(stored.updated_at),
@@ -116,18 +125,28 @@ class SessionMethods:
         ]
         return {"items": items} | ({"cursor": f"{page[limit - 1].key:x}"} if len(page) > limit else {})
 
-    def _approve(self, params: ApproveParams, call: Call) -> Fields:
-        key, session = caller(call), self._sessions.holding(params.approval_id)
-        if session is None or session.id != params.session_id:
+    async def _asker(self, params: ApproveParams) -> str | None:
+        """The owner of the session that the approval is in."""
+        key = approvals.session_key_in(params.approval_id)
+        stored = await self._database.read(history.session_with_key, key) if key else None
+        return stored.owner if stored else None
+
+    async def _approve(self, params: ApproveParams, call: Call) -> Fields:
+        key = caller(call)
+        session = self._sessions.loaded(await self._asker(params) or "", params.session_id)
+        if session is None or params.approval_id not in session.approvals.pending:
             return {"accepted": False}
         provider = session.queue[0].request.provider
         if not (
             key.may("admin", f"agents/{provider}") or (key.owner == session.owner and may_use(key, provider))
         ):
             return {"accepted": False}
-        accepted = session.approvals.answer(params.approval_id, params.decision)
-        session.save_later()
-        return {"accepted": accepted}
+        return {"accepted": session.approvals.answer(params.approval_id, params.decision)}
+
+    def _status(self, stored: StoredSession) -> str:
+        if live := self._sessions.loaded(stored.owner, stored.id):
+            return live.status
+        return "idle" if not stored.busy else "waiting" if stored.state.waiting else "running"
 
     def _describe(self, peer: AppPeer, session: Session, turn: StoredTurn) -> Fields:
         request = turn.request
@@ -156,7 +175,7 @@ class SessionMethods:
     async def _find(self, params: SessionParams, call: Call) -> Session | None:
         key = caller(call)
         session = await self._sessions.find(key.owner, params.session_id)
-        return session if session and session.state.turns and may_use(key, session.state.provider) else None
+        return session if session and session.exists and may_use(key, session.state.provider) else None
 
     async def _require(self, params: SessionParams, call: Call) -> Session:
         if session := await self._find(params, call):

@@ -1,11 +1,14 @@
 """`connect`, `request` and `disconnect`. The app takes a failure only as a result with `ok: false`."""
 
 import hashlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
 from xwbridge.access.keys import Key
+from xwbridge.agents import ownership
 from xwbridge.app.catalogue import may_use
 from xwbridge.app.gateway.allowed import METHODS
 from xwbridge.app.gateway.runtime import Runtime
@@ -15,6 +18,7 @@ from xwbridge.app.peer import caller
 from xwbridge.logs import Scrubber
 from xwbridge.providers.openclaw import OpenClawProvider
 from xwbridge.providers.openclaw.connection import Connection, Refused
+from xwbridge.storage.cluster import Cluster
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.jsonrpc import Call, Handler, NoAnswer
 
@@ -57,6 +61,14 @@ class _Failure(Exception):
     def __init__(self, code: str, message: str, detail: str = "") -> None:
         super().__init__(message)
         self.code, self.detail = code, detail or code
+
+
+@asynccontextmanager
+async def owning_runtimes(cluster: Cluster, key: Key, params: object) -> AsyncIterator[None]:
+    """Runtimes live in memory, so one replica holds all of an owner's."""
+    if key.may("call", CONTROL):
+        await ownership.claim(cluster, "gateway", key.owner)
+    yield
 
 
 class GatewayMethods:

@@ -26,6 +26,8 @@ _OPEN, _DURABLE = "open", "durable"
 
 
 class AdapterProvider(Provider):
+    follows_directory = True
+
     def __init__(self, reactor: Any, provider_id: str, settings: ProviderSettings, workers: Workers) -> None:
         super().__init__(provider_id, settings)
         self._clock = reactor

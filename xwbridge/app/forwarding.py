@@ -1,0 +1,125 @@
+"""Passes a request to the replica that owns its session, and its updates and answer back.
+
+Each request gets a channel of its own, which opens with a `Visitor` and then carries the app's protocol.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from inspect import isawaitable
+from typing import Any
+
+from msgspec import Raw, Struct
+from twisted.internet.task import deferLater
+
+from xwbridge.access.keys import Key
+from xwbridge.access.scopes import Scope, Scopes
+from xwbridge.agents.ownership import Elsewhere
+from xwbridge.app.peer import EXECUTION_FAILED, AppPeer, peer_of
+from xwbridge.storage.cluster import Cluster
+from xwbridge.wire import json
+from xwbridge.wire.channel import Channel, Disconnected
+from xwbridge.wire.jsonrpc import Call, Handler, Handlers, Peer, RpcError, notification
+from xwbridge.wire.stall import SocketChannel
+
+#: From a caller's key and the params: within this, what they name is ours. It may raise `Elsewhere`.
+Owning = Callable[[Key, Any], AbstractAsyncContextManager[None]]
+
+#: Long enough for a dead replica's lease to run out.
+TAKEOVER_SECONDS = 60
+_RETRY_SECONDS = 0.5
+_LOST = "The replica that ran this went away. Attach, or repeat it with the same `clientRequestId`."
+
+
+class Visitor(Struct):
+    """Who called. The first replica has checked the key, and closes the channel if that changes."""
+
+    key_id: str
+    owner: str
+    scopes: tuple[Scope, ...]
+    base_url: str
+
+
+class Forwarder:
+    """For one set of methods, which `kind` names among the replicas."""
+
+    def __init__(self, clock: Any, cluster: Cluster, kind: str) -> None:
+        self._clock, self._cluster, self._kind = clock, cluster, kind
+        self._methods: dict[str, Handler] = {}
+        cluster.serve(kind, self._accept)
+
+    def guard(self, handlers: Handlers, owning: Owning) -> Mapping[str, Handler]:
+        """The same methods, run wherever `owning` says."""
+        if not self._cluster.shared:
+            return handlers
+        guarded = {method: self._guarded(method, handler, owning) for method, handler in handlers.items()}
+        self._methods |= guarded
+        return guarded
+
+    def _guarded(self, method: str, handler: Handler, owning: Owning) -> Handler:
+        async def run(given: tuple[Raw, Any], call: Call) -> object:
+            (raw, params), peer = given, peer_of(call)
+            deadline = self._clock.seconds() + TAKEOVER_SECONDS
+            while self._clock.seconds() < deadline:
+                try:
+                    async with owning(peer.key, params):
+                        result = handler.function(params, call)
+                        return await result if isawaitable(result) else result
+                except Elsewhere as elsewhere:
+                    replica = elsewhere.replica
+                try:
+                    channel = await self._cluster.dial(replica, self._kind)
+                except Disconnected:
+                    await deferLater(self._clock, _RETRY_SECONDS)
+                else:
+                    return await _Relay(self._clock, channel, peer).forward(method, raw)
+            raise RpcError(
+                EXECUTION_FAILED, "The replica that owns this cannot be reached", {"code": "NOT_SENT"}
+            )
+
+        guarded = Handler(Raw, run)
+        guarded.read = lambda raw: (raw, handler.read(raw))
+        return guarded
+
+    def _accept(self, channel: Channel) -> None:
+        def greet(message: bytes) -> None:
+            visitor = json.decode(message, Visitor)
+            key = Key(visitor.key_id, visitor.owner, Scopes(visitor.scopes))
+            AppPeer(self._clock, self._methods, channel, key, lambda: visitor.base_url)
+
+        channel.receiver = greet
+
+
+class _Relay(Peer):
+    def __init__(self, clock: Any, channel: Channel, client: AppPeer) -> None:
+        super().__init__(clock, channel)
+        self._client = client.channel
+        self._paused = False
+        key = client.key
+        channel.send(json.encode(Visitor(key.id, key.owner, key.scopes.listed, client.base_url())))
+
+    async def forward(self, method: str, params: Raw) -> Raw:
+        # The owner bounds a turn's time, and the channel closes if the owner is lost.
+        answer = self.call(method, params, Raw, None)
+        self._client.closed.listen(self._hang_up)
+        try:
+            return await answer
+        except Disconnected:
+            raise RpcError(EXECUTION_FAILED, _LOST, {"code": "REPLICA_LOST"}) from None
+        finally:
+            self._client.closed.ignore(self._hang_up)
+            self._hang_up()
+
+    def on_notification(self, method: str, params: Raw) -> None:
+        self._client.send(notification(method, params))
+        if self._client.congested and not self._paused and isinstance(self.channel, SocketChannel):
+            # The owner then sees a slow reader, and serves it from storage.
+            self._paused = True
+            self.channel.transport.pauseProducing()
+            self._client.when_writable().addCallback(self._read_on, self.channel.transport)
+
+    def _read_on(self, _: object, transport: Any) -> None:
+        self._paused = False
+        transport.resumeProducing()
+
+    def _hang_up(self, reason: str = "") -> None:
+        self.channel.close()
