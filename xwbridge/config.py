@@ -22,6 +22,7 @@ S3Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", ma
 
 APP_KEY_VARIABLE = "BRIDGE_AUTH_TOKEN"
 ADMIN_KEY_VARIABLE = "XWBRIDGE_ADMIN_KEY"
+ROOT_KEY_VARIABLE = "XWBRIDGE_ROOT_KEY"
 
 _SCHEMES = {"codex": ("ws", "wss"), "openclaw": ("ws", "wss"), "adapter": ("ws", "wss", "http", "https")}
 
@@ -46,7 +47,7 @@ def _check_url(key: str, url: str, schemes: tuple[str, ...]) -> None:
 
 
 def _check_pass_env(names: tuple[str, ...]) -> None:
-    if own := {APP_KEY_VARIABLE, ADMIN_KEY_VARIABLE}.intersection(names):
+    if own := {APP_KEY_VARIABLE, ADMIN_KEY_VARIABLE, ROOT_KEY_VARIABLE}.intersection(names):
         raise _Invalid("pass_env", f"{min(own)} is the daemon's own key, which no child process may have")
 
 

@@ -240,7 +240,7 @@ def _tool_tree(
     routes: dict[str, Resource],
 ) -> tuple[Resource, InFlight]:
     """Adds the tree's services and fixed routes. Returns the resource for every other path, and its calls."""
-    vault = Vault(reactor, data_dir)
+    vault = Vault(reactor, database, data_dir)
     secrets, pager = Secrets(reactor, database, vault), Pager(vault)
     upstreams = Upstreams(reactor, secrets)
     grants = Grants(reactor, secrets, vault)
