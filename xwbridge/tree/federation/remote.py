@@ -3,17 +3,22 @@
 import re
 from collections.abc import Mapping
 from typing import TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
+from xwbridge import __version__
 from xwbridge.access.keys import Key
+from xwbridge.config import bare_host
 from xwbridge.tree import paths
-from xwbridge.tree.errors import HtbpError, denied, not_found
+from xwbridge.tree.errors import HtbpError, denied, invalid, not_found, unavailable
 from xwbridge.tree.federation import hops
 from xwbridge.tree.federation.hops import Budget, RemoteFailure, bad_reply
 from xwbridge.tree.federation.policy import Policy
-from xwbridge.tree.node import Handler
+from xwbridge.tree.node import Handler, Node
 from xwbridge.tree.registry import Registry
+from xwbridge.tree.upstreams import Authenticated, Upstreams, transport_failure
 from xwbridge.wire import json
+from xwbridge.wire.channel import Disconnected
+from xwbridge.wire.framing import TooLong
 from xwbridge.wire.http import Response
 from xwbridge.wire.shapes import Shape
 
@@ -37,10 +42,20 @@ class Remote(Handler):
 
     holds_tools = True
 
-    def __init__(self, policy: Policy, path: str, *, has_key: bool) -> None:
-        self.policy, self.path, self.has_key = policy, path, has_key
+    def __init__(
+        self, upstreams: Upstreams, policy: Policy, node: Node, base_url: str, sk_ref: str | None
+    ) -> None:
+        """Raises `ValueError` for a host that no allow-list could name."""
+        self.policy, self.path, self.has_key = policy, node.path, sk_ref is not None
         #: Whether it was last seen to take part in federated search.
         self.is_searchable = False
+        self._base_url, self._host = base_url, bare_host(urlsplit(base_url).hostname or "")
+        self._upstreams, self._client = upstreams, upstreams.client(node)
+        self._login = Authenticated(auth_ref=sk_ref)
+
+    async def check(self) -> None:
+        if not self.policy.allows(self._host):
+            raise invalid(f"`{self._host}` is not on the allow-list; an admin adds it in system/federation")
 
     async def send(
         self,
@@ -54,7 +69,22 @@ class Remote(Handler):
         repeatable: bool,
     ) -> Response:
         """A GET, or with a body a POST. Raises `HtbpError`."""
-        raise NotImplementedError
+        if not self.policy.allows(self._host):
+            raise unavailable("This remote's host is no longer on the allow-list; see system/federation")
+        self.policy.check_route(via)
+        sent = {
+            **headers,
+            "User-Agent": f"xwbridge/{__version__}",
+            hops.VIA: ", ".join((*via, self.policy.instance_id)),
+            **self._upstreams.credentials(self._login),
+        }
+        method, url = "GET" if body is None else "POST", self._base_url + target
+        try:
+            return await self._client.request(method, url, sent, body, timeout=seconds, limit=limit)
+        except (Disconnected, TooLong) as error:
+            if repeatable and isinstance(error, TooLong):
+                raise bad_reply(f"it is over {limit} bytes") from None
+            raise transport_failure(error, repeatable=repeatable) from None
 
     def holds(self, key: Key, action: str, path: str) -> bool:
         return key.may(action, path) and not key.scopes.deny(action, self.path)
