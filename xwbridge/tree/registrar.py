@@ -12,6 +12,7 @@ from xwbridge.tree import paths
 from xwbridge.tree.errors import conflict, denied, invalid, not_found, parse, unavailable
 from xwbridge.tree.mount import Mount
 from xwbridge.tree.node import AUTOMATIC, DECLARED, DeviceMark, Node, NodeInput
+from xwbridge.tree.quota import within_limit
 from xwbridge.tree.registry import Registry
 from xwbridge.wire import json
 from xwbridge.wire.shapes import timestamp
@@ -103,9 +104,8 @@ class Registrar:
         return mount.node
 
     def _record(self, key: Key, given: NodeInput, old: Node | None, device: DeviceMark | None = None) -> Node:
-        _permit_secrets(key, given.config or {})
         now = timestamp(self._clock.seconds())
-        return Node(
+        node = Node(
             path=given.path,
             kind=given.kind,
             description=given.description,
@@ -117,14 +117,24 @@ class Registrar:
             trusted=key.may("admin", given.path),
             device=device,
         )
+        node = within_limit(node)
+        _permit_secrets(key, node.config or {})
+        return node
 
     async def _store(self, key: Key, nodes: list[Node], decide: Callable[[], list[str]]) -> list[Mount]:
         """`decide` runs just before the commit. It may raise, and gives the paths to remove."""
         mounts = [self._registry.open(node, key) for node in nodes]
+
+        def changes() -> dict[str, Mount | None]:
+            changed = {mount.path: mount for mount in mounts} | dict.fromkeys(decide())
+            going = [old.node for path in changed if (old := self._registry.mounts.get(path))]
+            self._registry.quota.check(key.id, going, [mount.node for mount in mounts])
+            return changed
+
         try:
             for mount in mounts:
                 await mount.handler.check()
-            await self._registry.commit(lambda: {m.path: m for m in mounts} | dict.fromkeys(decide()))
+            await self._registry.commit(changes)
         except Exception:
             for mount in mounts:
                 if self._registry.mounts.get(mount.path) is not mount:

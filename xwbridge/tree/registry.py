@@ -20,6 +20,7 @@ from xwbridge.tree.commands import Command
 from xwbridge.tree.errors import HtbpError, invalid, not_found, parse, unavailable
 from xwbridge.tree.mount import Mount
 from xwbridge.tree.node import AUTOMATIC, DECLARED, AnyKind, Handler, Node
+from xwbridge.tree.quota import Quota
 from xwbridge.wire import json
 from xwbridge.wire.shapes import timestamp
 from xwbridge.wire.waiting import spawn
@@ -59,6 +60,7 @@ class Registry(Service):
         self.mounts: dict[str, Mount] = {}
         #: Those whose commands should be fetched before they are listed.
         self.stale: set[Mount] = set()
+        self.quota = Quota()
         self._clock = clock
         self._kinds = {kind.name: kind for kind in kinds}
         self._children: dict[str, set[str]] = {}
@@ -67,6 +69,7 @@ class Registry(Service):
         self._prepared: dict[str, Mount | None] = {}
         self._stored = Records(database, records.nodes, Node, self._stored_changed)
         for node in self._stored.all.values():
+            self.quota.note(None, node)
             self._place(self._reopen(node))
 
     def declare(self, path: str, kind: str, description: str, handler: Handler, *, own: bool = False) -> None:
@@ -155,6 +158,7 @@ class Registry(Service):
 
     def _stored_changed(self, path: str, before: Node | None, node: Node | None) -> None:
         old, prepared = self.mounts.get(path), self._prepared.pop(path, None)
+        self.quota.note(before, node)
         if node is None:
             self._vacate(path)
         else:
