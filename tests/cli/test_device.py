@@ -159,12 +159,14 @@ def test_a_crash_is_reported_as_unknown_and_a_cancel_stops_the_program(start_dae
         ("--allow ls --id a/b", "id: expected"),
         ("--allow ls --allow /opt/ls", "Two things"),
         ("--read {home}", "the device's own"),
+        ("--allow {home}/bin/job --write {home}/bin", "could replace the program"),
         ("--read {home}/absent", "not a directory"),
         ("--config {home}/device.toml", "commands.ls.shell: unknown key"),
     ],
 )
 def test_a_set_up_that_is_unsafe_or_incomplete_is_refused(admin, tmp_path, options, complaint):
     (tmp_path / "device.toml").write_text('[commands.ls]\ncommand = ["ls"]\nshell = true')
+    (tmp_path / "bin").mkdir()
     line = ["device", "--url", admin.daemon.url, "--id", "a", *options.format(home=tmp_path).split()]
     unset = {"XWBRIDGE_DEVICE_KEY": None, "XDG_STATE_HOME": None}
     result = CliRunner().invoke(main, line, env={"HOME": str(tmp_path), **unset})

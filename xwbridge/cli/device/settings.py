@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -68,6 +69,8 @@ class DeviceSettings:
             raise ConfigError(f"pass_env: {KEY_VARIABLE} is the device's own key, which no program may have")
         for directory in self.directories.values():
             _check_directory(directory.path, private)
+            if directory.writable:
+                self._check_holds_no_program(directory.path)
 
     def key(self) -> str:
         try:
@@ -78,6 +81,15 @@ class DeviceSettings:
         if not re.fullmatch(r"[!-~]+", key):
             raise ConfigError(f"Put the device's key, and nothing else, in {self.key_file or KEY_VARIABLE}")
         return key
+
+    def _check_holds_no_program(self, writable: Path) -> None:
+        """A caller who can rewrite an allowed program, or the device itself, can run anything."""
+        programs = [(each.command[0], each.directory) for each in self.commands.values()]
+        programs += [(each.command[0], None) for each in self.mcp_servers.values()]
+        for name, directory in (*programs, (__file__, None)):
+            found = Path(directory or "", name) if "/" in name else shutil.which(name)
+            if found and Path(found).resolve().is_relative_to(writable.resolve()):
+                raise ConfigError(f"{writable} cannot be writable: callers could replace the program {found}")
 
     def _check_url(self) -> None:
         if problem := url_problem(self.url, public_only=False):
