@@ -74,6 +74,9 @@ def unavailable(message: str, *, retryable: bool = False) -> HtbpError:
 def parse(data: bytes | msgspec.Raw, shape: type[T], what: str = "arguments") -> T:
     """Decode what a caller sent, or raise `invalid_argument` naming the field at fault."""
     try:
+        str(data, "utf-8")  # The decoder does not look inside `Raw` values, which are passed on.
         return json.decode(data, shape)
+    except UnicodeDecodeError as error:
+        raise invalid(f"Bad {what}: byte {error.start} is not UTF-8") from None
     except (json.Malformed, json.Mismatch) as error:
         raise invalid(f"Bad {what}: {error}") from None

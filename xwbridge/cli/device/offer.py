@@ -92,17 +92,15 @@ class Offer(Service):
         call = DeviceCall(Key(caller.key_id, caller.owner), lambda: self._url, capability=capability)
         try:
             result = await command.run(arguments, call)
-            value = to_json(result)
+            value = to_json(result).decode(errors="replace")  # One bad byte would end the socket.
         except (HtbpError, CancelledError):
             raise
         except Exception:
             log.failure("{name} failed", name=command.name)
             raise HtbpError("internal", "Internal error; the device's log has the details") from None
         if isinstance(result, McpResult) and json.decode(result.whole, _Verdict).is_error:
-            raise HtbpError(
-                "internal", f"The tool reported an error: {value.decode()[:MAX_ERROR_CHARACTERS]}"
-            )
-        return Raw(value)
+            raise HtbpError("internal", f"The tool reported an error: {value[:MAX_ERROR_CHARACTERS]}")
+        return Raw(value.encode())
 
     def _keep_fresh(self, mount: Mount) -> None:
         if mount.stale:

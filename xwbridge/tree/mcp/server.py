@@ -121,6 +121,10 @@ class McpPeer(jsonrpc.ServingPeer):
             raise
 
     def _check_arguments(self, command: Command, arguments: Arguments) -> None:
+        try:
+            json.encode(arguments).decode()
+        except UnicodeDecodeError:
+            raise RpcError(INVALID_PARAMS, "Invalid arguments: they are not UTF-8") from None
         if self._modern and (marks := marks_in(command.input_schema)):
             values = headers.marked_values(marks, arguments)
             for name in marks:
