@@ -166,3 +166,11 @@ def test_hide_takes_a_name_as_help_shows_it_unless_a_tool_has_exactly_that(parts
     rules = Virtualize(hide=("deleterepo", "twin"))
     mount = Mount(parts.clock, Node("node", "scripted", "A node", "id", "", "", virtualize=rules), tools)
     assert list(mount.commands) == ["getuser", "twin"]
+
+
+def test_so_do_rename_and_describe(parts):
+    tools = Tools([tool(name) for name in ("getUser", "Twin", "twin")])
+    rules = Virtualize(rename={"getuser": "who", "twin": "other"}, describe={"GETUSER": "Finds one"})
+    mount = Mount(parts.clock, Node("node", "scripted", "A node", "id", "", "", virtualize=rules), tools)
+    described = {name: command.description for name, command in mount.commands.items()}
+    assert described == {"who": "Finds one", "twin": "", "other": ""}

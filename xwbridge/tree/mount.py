@@ -164,14 +164,13 @@ def _publish(
     listed: Iterable[Command], rules: Virtualize | None
 ) -> tuple[dict[str, Command], dict[str, str]]:
     """The commands by public name, and for each name that cannot be served, why."""
-    rules, listed = rules or Virtualize(), list(listed)
+    listed = list(listed)
+    rules = rules.spelled_as([command.name for command in listed]) if rules else Virtualize()
     hidden, described = set(rules.hide or ()), rules.describe or {}
-    # Help shows names in lower case, so one that no tool has exactly hides any letter case.
-    hidden_in_any_case = {name.lower() for name in hidden.difference(command.name for command in listed)}
     commands: dict[str, Command] = {}
     unusable: dict[str, str] = {}
     for command in listed:
-        if command.name in hidden or command.name.lower() in hidden_in_any_case:
+        if command.name in hidden:
             continue
         name = rules.public_name(command.name)
         if not is_segment(name):

@@ -1,6 +1,6 @@
 """Nodes, and the interface that a kind of node implements: a `Kind` that opens a `Handler`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from attrs import frozen
@@ -25,6 +25,17 @@ class Virtualize(Strict, frozen=True):
     rename: dict[str, str] | None = None
     prefix: str | None = None
     describe: dict[str, str] | None = None
+
+    def spelled_as(self, names: Collection[str]) -> "Virtualize":
+        """Keyed by these names. Help shows lower case, so a key that is none of them matches in any case."""
+        exact = set(names)
+
+        def respell(rules: Mapping[str, str]) -> dict[str, str]:
+            loose = {key.lower(): value for key, value in rules.items() if key not in exact}
+            return {name: loose[name.lower()] for name in names if name.lower() in loose} | dict(rules)
+
+        hide = tuple(respell(dict.fromkeys(self.hide or (), "")))
+        return Virtualize(hide, respell(self.rename or {}), self.prefix, respell(self.describe or {}))
 
     def public_name(self, name: str) -> str:
         return ((self.prefix or "") + (self.rename or {}).get(name, name)).lower()

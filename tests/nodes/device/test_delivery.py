@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.support import eventually
@@ -160,3 +162,25 @@ def test_an_mcp_client_chooses_delivery_too(admin, device, root, meanwhile):
     reply = meanwhile(call_tool, admin, name, {"~delivery": "fallback"})
     device.answer(7)
     assert reply.result()["result"]["structuredContent"] == {"delivery": "realtime", "result": 7}
+
+
+def test_a_renamed_tool_is_queued_under_the_name_that_callers_use(admin, device, root):
+    device.hello(tools("jobs", "buildAll both") | {"virtualize": {"rename": {"buildall": "make"}}})
+    assert enqueue(admin, f"device/{root}/jobs/make")["targetPath"] == f"device/{root}/jobs/make"
+    assert device.claim()["path"] == "jobs/buildAll"
+
+
+def test_bytes_that_are_not_utf8_reach_neither_a_device_nor_its_caller(admin, device, jobs, root):
+    arguments = b'{"~delivery": "mailbox", "a": "\xff"}'
+    assert error_of(admin.post(f"{jobs}/later", arguments)) == (400, "invalid_argument")
+    enqueue(admin, f"{jobs}/later")
+    lease = {name: value for name, value in device.claim().items() if name in ("operationId", "leaseId")}
+    done = json.dumps({"deviceId": root, **lease, "outcome": "succeeded", "result": "?"}).encode()
+    reply = device.client.post("~device/mailbox/complete", done.replace(b"?", b"\xff"))
+    assert error_of(reply) == (400, "invalid_argument")
+
+
+def test_nor_do_they_pass_through_mcp(admin, jobs):
+    params = {"name": projected(f"{jobs}/later"), "arguments": {"~delivery": "mailbox", "a": "?"}}
+    request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).encode()
+    assert "UTF-8" in admin.post("~mcp", request.replace(b"?", b"\xff")).json["error"]["message"]

@@ -7,7 +7,7 @@ from xwbridge.nodes.device.hub import Hub, NotDispatched
 from xwbridge.nodes.device.mailbox.mailbox import Letter, Mailbox
 from xwbridge.tree.commands import DELIVERY_KEY, Arguments, Call, Delivery, Queueing
 from xwbridge.tree.errors import denied, invalid, parse
-from xwbridge.tree.node import Node, Virtualize
+from xwbridge.tree.node import Node
 from xwbridge.tree.results import Delivered
 
 DEFAULT_TTL_SECONDS = 86400
@@ -33,7 +33,7 @@ class Courier:
     async def deliver(
         self, node: Node, path: str, name: str, supported: Delivery, arguments: Arguments, call: Call
     ) -> object:
-        """`path` and `name` are the command's as the device spells them."""
+        """`path` is the command's as the device spells it, and `name` as callers do."""
         asked = arguments.get(DELIVERY_KEY)
         policy: Policy = parse(asked, Policy, f"`{DELIVERY_KEY}`") if asked else "realtime"  # type: ignore[arg-type]
         if not (ways := _WAYS.get((supported, policy))):
@@ -55,7 +55,7 @@ class Courier:
 
 def _letter(node: Node, path: str, name: str, arguments: Arguments, call: Call) -> Letter:
     assert node.device
-    target = f"{node.path}/{(node.virtualize or Virtualize()).public_name(name)}"
+    target = f"{node.path}/{name}"
     if not (call.key.may("read", target) and call.key.may("call", target)):
         raise denied(f"Queueing needs `read` and `call` on `{target}` itself")
     key = call.queueing.idempotency_key

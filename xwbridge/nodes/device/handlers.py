@@ -15,7 +15,7 @@ from xwbridge.nodes.device.frames import Expose, ToolSpec
 from xwbridge.nodes.device.hub import Hub
 from xwbridge.tree.commands import Arguments, Call, Command, command, declared_commands
 from xwbridge.tree.errors import invalid, parse
-from xwbridge.tree.node import Handler, Node, Presence
+from xwbridge.tree.node import Handler, Node, Presence, Virtualize
 from xwbridge.tree.registry import Directory
 from xwbridge.wire import json
 from xwbridge.wire.shapes import Shape, Strict
@@ -115,6 +115,7 @@ class Tools(Handler):
 
     def __init__(self, courier: Courier, node: Node, prefix: str, cmds: Sequence[ToolSpec] | None) -> None:
         self._courier, self._node, self._prefix, self._cmds = courier, node, prefix, cmds
+        self._rules = (node.virtualize or Virtualize()).spelled_as([spec.name for spec in cmds or ()])
 
     def commands(self) -> Sequence[Command]:
         return [self._command(spec) for spec in self._cmds or ()]
@@ -124,8 +125,8 @@ class Tools(Handler):
 
     def _command(self, spec: ToolSpec) -> Command:
         delivery = spec.delivery or "realtime"
-        path = f"{self._prefix}/{spec.name}"
-        return spec.command(partial(self._courier.deliver, self._node, path, spec.name, delivery), delivery)
+        path, name = f"{self._prefix}/{spec.name}", self._rules.public_name(spec.name)
+        return spec.command(partial(self._courier.deliver, self._node, path, name, delivery), delivery)
 
 
 def _members(arguments: object) -> Arguments:
