@@ -181,6 +181,7 @@ def test_bytes_that_are_not_utf8_reach_neither_a_device_nor_its_caller(admin, de
 
 
 def test_nor_do_they_pass_through_mcp(admin, jobs):
-    params = {"name": projected(f"{jobs}/later"), "arguments": {"~delivery": "mailbox", "a": "?"}}
+    name = projected(admin)[f"{jobs}/later"]["name"]
+    params = {"name": name, "arguments": {"~delivery": "mailbox", "a": "?"}}
     request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).encode()
     assert "UTF-8" in admin.post("~mcp", request.replace(b"?", b"\xff")).json["error"]["message"]
