@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from xwbridge.access.keys import Key
 from xwbridge.access.secrets import is_internal
+from xwbridge.observe import audit
 from xwbridge.tree import paths
 from xwbridge.tree.errors import conflict, denied, invalid, not_found, parse, unavailable
 from xwbridge.tree.mount import Mount
@@ -26,6 +27,7 @@ class Registrar:
 
     def permit(self, key: Key, path: str) -> Node | None:
         """Raises unless `key` may write or remove this normalised path. Returns what is there now."""
+        audit.note(subject=path)
         if not path:
             raise invalid("The root cannot be registered")
         if key.register_paths is not None and not any(paths.is_within(path, p) for p in key.register_paths):
@@ -34,6 +36,7 @@ class Registrar:
             raise denied(f"`{root}` is a reserved root")
         if not key.may("register", path):
             raise denied(f"This key lacks `register` on `{path}`")
+        audit.note(change=True)
         if (mount := self._registry.mounts.get(path)) is None:
             return None
         if mount.node.registered_by == DECLARED:

@@ -6,8 +6,11 @@ import msgspec
 from attrs import frozen
 from msgspec import Raw
 
+from xwbridge.observe import audit
 from xwbridge.tree.errors import unavailable
 from xwbridge.wire import json
+
+TRUE = Raw(b"true")
 
 
 @frozen
@@ -31,6 +34,7 @@ class Delivered:
 class _Parts(msgspec.Struct, rename="camel"):
     content: list[Raw] | None = None
     structured_content: Raw = Raw()
+    is_error: Raw = Raw()
 
 
 class _Block(msgspec.Struct):
@@ -50,6 +54,8 @@ def _value_of(whole: Raw) -> object:
         blocks = [json.decode(block, _Block) for block in parts.content or ()]
     except ValueError:
         raise unavailable("The tool ran, but its result is not a valid MCP result") from None
+    if parts.is_error == TRUE:
+        audit.note(outcome="tool_error")
     if not blocks and parts.structured_content:
         return parts.structured_content
     if all(block.type == "text" for block in blocks):

@@ -6,6 +6,7 @@ from msgspec import Raw
 from twisted.internet.defer import gatherResults
 
 from xwbridge.access.keys import Key
+from xwbridge.observe import audit
 from xwbridge.tree import permissions
 from xwbridge.tree.commands import DELIVERY_KEY, Arguments, Call, Command
 from xwbridge.tree.drain import InFlight
@@ -51,6 +52,8 @@ class Tree:
         for name in arguments:
             if name.startswith("~") and not (name == DELIVERY_KEY and command.delivery):
                 raise invalid(f"`{name}` is a control key that this command does not take")
+        if command.scope == "admin" and command.effect != "read":
+            audit.note(change=True)
         with self.in_flight:
             return await command.run(arguments, call)
 

@@ -65,6 +65,8 @@ class _Post(HtbpResource):
     def admit(self, request: Request) -> None:
         if request.method != b"POST":
             raise Refusal(404, "This path takes POST")
+        if request.path.endswith(b"/cancel"):
+            request.audit_as("cancel_operation")
         request.max_body = shapes.MAX_BODY_BYTES
         if int(request.header(b"content-length") or 0) > request.max_body:
             raise Refusal(429, f"The body is over the limit of {request.max_body >> 10} KiB")

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl
 
 from twisted.web.server import NOT_DONE_YET
 
+from xwbridge.observe import audit
 from xwbridge.tree import paths
 from xwbridge.tree.commands import Call
 from xwbridge.tree.errors import HtbpError
@@ -13,6 +14,7 @@ from xwbridge.tree.mcp.projection import Projection, View
 from xwbridge.tree.mcp.server import McpPeer
 from xwbridge.web.htbp import HtbpResource
 from xwbridge.web.site import JSON, Refusal, Request
+from xwbridge.wire.jsonrpc import INTERNAL_ERROR
 from xwbridge.wire.stall import SocketChannel
 
 
@@ -25,6 +27,8 @@ class McpResource(HtbpResource):
         if request.method != b"POST":
             request.setHeader(b"Allow", b"POST")
             raise Refusal(405, "This MCP server has no sessions and no standing stream: it takes POST")
+        request.entry.via = "mcp"
+        request.audit_as("")
 
     def render(self, request: Request) -> int:
         view, exchange = _view(request.uri.partition(b"?")[2]), _Exchange(self._clock, request)
@@ -63,6 +67,9 @@ class _Exchange(SocketChannel):
         request.write(b"event: message\ndata: %b\n\n" % message.replace(b"\n", b" ").replace(b"\r", b" "))
 
     def reply(self, message: bytes, error_code: int = 0) -> None:
+        failure = "disconnected" if self.closed.fired else "internal"
+        outcome = failure if error_code == INTERNAL_ERROR else "invalid_argument" if error_code else "ok"
+        audit.end(self._request.entry, outcome)
         if not self._request.startedWriting:
             self._request.respond(self.peer.http_status(error_code), JSON, message)
         elif not self.closed.fired:

@@ -12,6 +12,8 @@ from twisted.internet.address import UNIXAddress
 from twisted.web import http, resource, server
 
 from xwbridge.access.keys import Key, Keyring
+from xwbridge.observe import audit, metrics
+from xwbridge.tree.errors import STATUS
 from xwbridge.web.origins import Origins
 from xwbridge.wire import internals
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES
@@ -26,6 +28,8 @@ _SAFETY_HEADERS = (
     (b"Referrer-Policy", b"no-referrer"),
     (b"Content-Security-Policy", b"default-src 'none'; frame-ancestors 'none'; sandbox"),
 )
+_OUTCOMES: dict[int, str] = {status: code for code, status in STATUS.items()}
+_OUTCOMES |= {200: "ok", 202: "queued", 401: "permission_denied"}
 
 
 class Refusal(Exception):
@@ -48,6 +52,7 @@ class Resource(resource.Resource):
         """Look at the head, once origin and key have passed. Raise `Refusal` to spare reading the body.
 
         This is the place to set `request.max_body`, or `request.content` to a sink that streams it.
+        A request that is given to `request.audit_as` here must be answered with `request.respond`.
         """
 
     def error_body(self, refusal: Refusal) -> bytes:
@@ -70,6 +75,7 @@ class Request(server.Request):
         self.method, self.uri, self.clientproto = internals.request_line(self.channel)
         self.path = self.uri.partition(b"?")[0]
         self.content = BytesIO()
+        self.entry = audit.Entry(audit.new_id(), "http")
         self.resource = self.site.resource_at(self.path)
         try:
             self._admit()
@@ -89,6 +95,9 @@ class Request(server.Request):
                 self.content.write(data)
 
     def requestReceived(self, command: bytes, path: bytes, version: bytes) -> None:
+        serving = audit.current.set(self.entry)
+        if self.entry.key_id and not self.entry.outcome:
+            audit.begin(self.entry)
         try:
             if self._refusal:
                 raise self._refusal
@@ -104,6 +113,13 @@ class Request(server.Request):
         except Exception:
             self._log.failure("A request failed")
             self.refuse(Refusal(500, "Internal error; the bridge's log has the details"))
+        finally:
+            audit.current.reset(serving)
+
+    def audit_as(self, action: str, target: str = "") -> None:
+        """Have this request, which has a key, in the audit trail. With no action, one must be noted later."""
+        entry = self.entry
+        entry.action, entry.target, entry.key_id, entry.owner = action, target, self.key.id, self.key.owner
 
     @property
     def body(self) -> bytes:
@@ -146,10 +162,12 @@ class Request(server.Request):
         """Set the head of the response. The first `write` sends it."""
         self.setResponseCode(status)
         defaults = _common_headers(int(self.site.reactor.seconds()), content_type)
-        internals.add_default_headers(self.responseHeaders, defaults)
+        request_id = b"X-Request-Id", self.entry.request_id.encode()
+        internals.add_default_headers(self.responseHeaders, (*defaults, request_id))
 
     def respond(self, status: int, content_type: bytes | None, body: bytes) -> None:
         """Send a whole response, unless the client has left."""
+        audit.end(self.entry, _outcome(status))
         if not self.gone:
             self.begin(status, content_type)
             if status != http.NO_CONTENT:
@@ -163,6 +181,8 @@ class Request(server.Request):
     def refuse_body(self, refusal: Refusal) -> None:
         """Refuse while the body is still arriving. That ends the connection."""
         self._refusal = refusal
+        audit.begin(self.entry)
+        audit.end(self.entry, _outcome(refusal.status))
         internals.stop_parsing(self.channel)
         body = self.resource.error_body(refusal)
         self.begin(refusal.status, JSON)
@@ -188,6 +208,7 @@ class Request(server.Request):
                 raise Refusal(403, "This origin is not allowed; see `allowed_origins`")
             self.setHeader(b"Access-Control-Allow-Origin", origin)
             self.setHeader(b"Vary", b"Origin")
+            self.setHeader(b"Access-Control-Expose-Headers", b"X-Request-Id")
         if self.method == b"OPTIONS":
             self.max_body = 0
             return
@@ -201,6 +222,7 @@ class Request(server.Request):
         scheme, _, secret = self.header(b"authorization").partition(b" ")
         key = self.site.keyring.authenticate(secret.strip()) if scheme.lower() == b"bearer" else None
         if key is None:
+            metrics.unauthenticated.counts[()] += 1
             self.setHeader(b"WWW-Authenticate", b"Bearer")
             raise Refusal(401, "Send a valid key as `Authorization: Bearer <key>`")
         self.key = key
@@ -270,6 +292,12 @@ class Site(server.Site):
 def _common_headers(second: int, content_type: bytes | None) -> tuple[tuple[bytes, bytes], ...]:
     typed = ((b"Content-Type", content_type),) if content_type else ()
     return (b"Date", formatdate(second, usegmt=True).encode()), *typed, *_SAFETY_HEADERS
+
+
+def _outcome(status: int) -> str:
+    if outcome := _OUTCOMES.get(status):
+        return outcome
+    return "ok" if status < 400 else "invalid_argument" if status < 500 else "unavailable"
 
 
 def _is_loopback(host: str) -> bool:

@@ -31,6 +31,8 @@ from xwbridge.wire.shapes import Strict
 _TYPES = {"json": JSON, "markdown": b"text/markdown; charset=utf-8", "dsl": b"text/plain; charset=utf-8"}
 _BAD_ESCAPE = re.compile(rb"%(?![0-9a-fA-F]{2})")
 _MAX_KEPT_URI = 512
+_ACTIONS = {"": "call", "~register": "register", "~authorize": "authorize"}
+_ACTIONS |= dict.fromkeys(["~feedback", "~feedback/"], "feedback")
 
 
 class _Target(NamedTuple):
@@ -73,6 +75,15 @@ class TreeResource(HtbpResource):
             (b"POST", "~feedback/"): self._vote,
             (b"DELETE", "~feedback/"): self._delete_feedback,
         }
+
+    def admit(self, request: Request) -> None:
+        if request.method in (b"POST", b"DELETE"):
+            try:
+                target = _target(request.path)
+            except HtbpError:
+                target = _Target(request.path[1:].decode("latin-1"), "", "")
+            if action := _ACTIONS.get(target.verb):
+                request.audit_as(action, target.path)
 
     def render(self, request: Request) -> int:
         if request.method == b"GET":

@@ -13,6 +13,7 @@ from xwbridge.access.keys import Key
 from xwbridge.nodes.device.frames import Hello
 from xwbridge.nodes.device.hello import nodes_of
 from xwbridge.nodes.device.hub import Hub, Line
+from xwbridge.observe import audit
 from xwbridge.storage import bulk
 from xwbridge.storage.database import Database, StorageFailure
 from xwbridge.storage.schema.devices import sightings
@@ -70,7 +71,9 @@ class Roster(Service):
             self._hub.last_seen[device.id] = self._clock.seconds()  # Or a sweep could come before `attach`.
             return [node.path for each in earlier for node in self._nodes_of(each) if node.path not in kept]
 
-        await self._registrar.write_for_device(key, device, nodes, obsolete)
+        entry = audit.Entry(audit.new_id(), "device", "register", device.mount_path, key.id, key.owner)
+        with audit.recording(entry):
+            await self._registrar.write_for_device(key, device, nodes, obsolete)
         return device
 
     def attach(self, device: DeviceMark, line: Line) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import cast, get_args
 
 from xwbridge.access.keys import Key
+from xwbridge.observe import audit
 from xwbridge.tree import paths
 from xwbridge.tree.commands import Command, Delivery, Effect
 from xwbridge.tree.errors import HtbpError, not_found
@@ -23,6 +24,7 @@ MAX_TOOLS = 5000
 
 
 async def resolve_anywhere(tree: Tree, remotes: Remotes, key: Key, path: str) -> Command:
+    audit.note(target=path)
     remote = remotes.at(path)
     return await (resolve(remotes, remote, key, path) if remote else tree.resolve(key, path))
 

@@ -4,8 +4,9 @@ from typing import Any
 
 from msgspec import Raw
 
+from xwbridge.observe import audit
 from xwbridge.tree.errors import HtbpError, unavailable
-from xwbridge.tree.results import Delivered, McpResult
+from xwbridge.tree.results import TRUE, Delivered, McpResult
 from xwbridge.wire import json
 
 
@@ -21,6 +22,7 @@ def tool_result(result: object, *, modern: bool) -> dict[str, Any]:
 
 
 def error_result(error: HtbpError) -> dict[str, Any]:
+    audit.note(outcome=error.code)
     return tool_result(error.body, modern=False) | {"isError": True}
 
 
@@ -30,6 +32,8 @@ def _passed_on(whole: Raw, modern: bool) -> dict[str, Any]:
         members: dict[str, Any] = json.decode(whole, dict[str, Raw])
     except ValueError:
         raise unavailable("The tool ran, but its result is not a valid MCP result") from None
+    if members.get("isError") == TRUE:
+        audit.note(outcome="tool_error")
     structured = members.get("structuredContent")
     if structured and not modern and memoryview(structured)[0] != ord("{"):
         del members["structuredContent"]  # Only the modern era allows other values than objects.

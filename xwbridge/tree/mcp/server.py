@@ -7,6 +7,7 @@ from typing import Any
 from attrs import evolve
 from msgspec import Raw, Struct, field
 
+from xwbridge.observe import audit
 from xwbridge.storage.database import StorageFailure
 from xwbridge.tree.commands import Arguments, Call, Command
 from xwbridge.tree.errors import HtbpError, unavailable
@@ -88,6 +89,7 @@ class McpPeer(jsonrpc.ServingPeer):
         return _completed({**result, **_CACHING}) if self._modern else result
 
     async def call_tool(self, params: _Params) -> object:
+        audit.note(action="call", target=params.name or "")
         try:
             command, arguments = await self._command(params.name or ""), params.arguments or {}
             self._check_arguments(command, arguments)
@@ -116,6 +118,7 @@ class McpPeer(jsonrpc.ServingPeer):
         try:
             return await self._projection.resolve(self._call.key, self._view, name)
         except HtbpError as error:
+            audit.note(outcome=error.code)
             if error.code in ("not_found", "permission_denied", "invalid_argument"):
                 raise RpcError(INVALID_PARAMS, f"Unknown tool: {name[:200]}") from None
             raise

@@ -1,0 +1,118 @@
+"""Who called what, and how it ended.
+
+A surface makes an `Entry` for each request and sets `current` to it. Coroutines inherit that, so the parts
+below can add what only they know, and the log can name the request. `storage/audit.py` empties the backlog.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from random import getrandbits
+from time import time
+
+from msgspec import Struct
+
+from xwbridge.observe import metrics
+
+MAX_BACKLOG = 50_000
+#: Changes have room of their own, which a flood of calls cannot take.
+MAX_BACKLOG_WITH_CHANGES = 60_000
+MAX_NAME_CHARACTERS = 256
+
+
+class Entry(Struct, array_like=True, gc=False):
+    """Stored as an array, so a new field goes at the end."""
+
+    request_id: str
+    via: str
+    #: Empty for a request that is not audited.
+    action: str = ""
+    target: str = ""
+    key_id: str = ""
+    owner: str = ""
+    outcome: str = ""
+    #: The session, or the node that is registered, where `target` does not say.
+    subject: str = ""
+    #: The answer that it gave to an agent's question.
+    decision: str = ""
+    #: Whether it was let in to change the instance or its tree.
+    change: bool = False
+    #: In milliseconds since the epoch.
+    began: int = 0
+    milliseconds: int = 0
+
+
+current: ContextVar[Entry | None] = ContextVar("current", default=None)
+
+_backlog: list[Entry] = []
+_running: dict[int, tuple[Entry, float]] = {}
+
+
+def new_id() -> str:
+    return getrandbits(64).to_bytes(8).hex()
+
+
+def request_id() -> str:
+    entry = current.get()
+    return entry.request_id if entry else ""
+
+
+def note(**fields: str | bool) -> None:
+    """Add to the entry of the request that is being served, unless it has ended."""
+    if (entry := current.get()) and id(entry) in _running:
+        for name, value in fields.items():
+            setattr(entry, name, value)
+
+
+def begin(entry: Entry) -> None:
+    """`end` must follow."""
+    _running[id(entry)] = entry, time()
+
+
+def end(entry: Entry, outcome: str) -> None:
+    """An outcome that was noted meanwhile is the more exact, and stands. Only the first call counts."""
+    if (running := _running.pop(id(entry), None)) and entry.action:
+        entry.outcome, seconds = entry.outcome or outcome, max(0.0, time() - running[1])
+        if entry.action == "call":
+            metrics.tool_calls.counts[entry.via, entry.outcome] += 1
+            metrics.tool_call_seconds.observe((entry.via,), seconds)
+        record(entry, running[1], seconds)
+
+
+@contextmanager
+def recording(entry: Entry) -> Iterator[None]:
+    """For work that no request of HTTP or JSON-RPC stands behind. An error's `code` is its outcome."""
+    serving = current.set(entry)
+    begin(entry)
+    try:
+        yield
+    except Exception as error:
+        end(entry, getattr(error, "code", "internal"))
+        raise
+    finally:
+        end(entry, "ok")
+        current.reset(serving)
+
+
+def end_all() -> None:
+    for entry, _ in list(_running.values()):
+        end(entry, "interrupted")
+
+
+def record(entry: Entry, began: float, seconds: float) -> None:
+    entry.began, entry.milliseconds = int(began * 1000), int(seconds * 1000)
+    entry.target, entry.subject = entry.target[:MAX_NAME_CHARACTERS], entry.subject[:MAX_NAME_CHARACTERS]
+    if len(_backlog) < (MAX_BACKLOG_WITH_CHANGES if entry.change else MAX_BACKLOG):
+        _backlog.append(entry)
+    else:
+        metrics.audit_dropped.counts[()] += 1
+
+
+def backlog() -> int:
+    return len(_backlog)
+
+
+def take() -> list[Entry]:
+    taken = _backlog.copy()
+    _backlog.clear()
+    return taken
