@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
-from twisted.internet.defer import CancelledError, Deferred, succeed
+from twisted.internet.defer import CancelledError, Deferred
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
@@ -45,10 +45,9 @@ class Latch(Generic[T]):
         self._listeners.pop(listener, None)
 
     def wait(self) -> Deferred[T]:
-        if self.fired:
-            return succeed(self.value)
+        """A `Failure` as the value fails the waiter. That is why `succeed` would not do here."""
         waiter: Deferred[T] = Deferred(lambda cancelled: self.ignore(cancelled.callback))
-        self._listeners[waiter.callback] = None
+        self.listen(waiter.callback)
         return waiter
 
 
