@@ -13,7 +13,7 @@ demo: hermes .venv/ready
 	@tests/offline.sh $(BIN)/python -m tests.demo
 
 test: hermes .venv/ready
-	$(PYTEST) -m "not programs" $(ARGS)
+	$(PYTEST) -m "not programs and not slow" $(ARGS)
 
 test-all: .venv/ready
 	@$(PROGRAMS_PYTHON); for install in tests/programs/*.sh; do $$install || exit; done

@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from websockets.exceptions import WebSocketException
 
 from tests.support import processes, scripted_agent
@@ -62,6 +63,7 @@ def wreak_havoc(daemon, progress, done):
                 os.kill(chance.choice(agents), signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_no_acknowledged_turn_is_lost_doubled_or_left_running(start_daemon, tmp_path):
     daemon = start_daemon(providers={"agent": scripted_agent.settings(tmp_path, "--name", "gemini")})
     finished, done = [], threading.Event()

@@ -42,7 +42,7 @@ def test_on_openclaw(start_daemon, tmp_path, model):
         )
 
 
-@pytest.mark.programs  # Only because it takes Hermes a minute to give up.
+@pytest.mark.slow
 def test_after_hermes_gave_up_waiting(start_daemon, tmp_path, model):
     thread = App(start_daemon(providers={"hermes": HERMES.settings(tmp_path, model.url)})).thread("hermes")
 

@@ -35,6 +35,7 @@ def states_of(admin, **opts):
     return {item["operationId"]: item["state"] for item in page["items"]} | rest
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_no_operation_is_lost_and_none_runs_twice(start_daemon, tmp_path):
     daemon, chance, tally = start_daemon(devices={"lease_seconds": 2}), random.Random(5), tmp_path / "tally"

@@ -11,6 +11,7 @@ The last line of a prompt decides the turn:
     DROP            close the connection
 """
 
+import contextlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -85,6 +86,10 @@ class Adapter:
 
     def _posts(adapter):
         class Handler(BaseHTTPRequestHandler):
+            def handle(self):
+                with contextlib.suppress(ConnectionError):
+                    super().handle()
+
             def do_POST(self):
                 adapter.headers.append(self.headers)
                 request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
