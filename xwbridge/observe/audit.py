@@ -4,7 +4,7 @@ A surface makes an `Entry` for each request and sets `current` to it. Coroutines
 below can add what only they know, and the log can name the request. `storage/audit.py` empties the backlog.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from random import getrandbits
@@ -55,6 +55,15 @@ def new_id() -> str:
 def request_id() -> str:
     entry = current.get()
     return entry.request_id if entry else ""
+
+
+def on_behalf_of(request_id: str, receive: Callable[[bytes], None], message: bytes) -> None:
+    """Take a message that another replica passed on, under the id that it gave the request."""
+    serving = current.set(Entry(request_id, ""))
+    try:
+        receive(message)
+    finally:
+        current.reset(serving)
 
 
 def note(**fields: str | bool) -> None:
