@@ -24,6 +24,7 @@ from xwbridge.agents.runner import Runner
 from xwbridge.agents.session import Timeouts
 from xwbridge.agents.sessions import Sessions
 from xwbridge.agents.workspaces import Workspaces
+from xwbridge.app.audited import audited
 from xwbridge.app.catalogue import Catalogue
 from xwbridge.app.following import Follower
 from xwbridge.app.forwarding import Forwarder
@@ -54,11 +55,13 @@ from xwbridge.nodes.plugin.registry import Plugins
 from xwbridge.nodes.plugin.tools import tool_kind
 from xwbridge.nodes.remote import remote_kind
 from xwbridge.nodes.skillhub.handler import skillhub_kind
+from xwbridge.observe.lag import LagProbe
 from xwbridge.providers import known
 from xwbridge.providers.acp import AcpProvider
 from xwbridge.providers.adapter import AdapterProvider
 from xwbridge.providers.codex import CodexProvider
 from xwbridge.providers.openclaw import OpenClawProvider
+from xwbridge.storage.audit import AuditTrail
 from xwbridge.storage.backends import LOCAL, S3, SWEEP_SECONDS, Backends
 from xwbridge.storage.blobs_local import LocalBlobs
 from xwbridge.storage.blobs_spool import Spool
@@ -68,6 +71,7 @@ from xwbridge.storage.s3.bucket import configured_bucket
 from xwbridge.storage.s3.client import S3Client
 from xwbridge.storage.workers import Workers
 from xwbridge.system.annotations import AnnotationCommands
+from xwbridge.system.audit import AuditCommands
 from xwbridge.system.federation import FederationCommands
 from xwbridge.system.keys import KeyCommands
 from xwbridge.system.plugins import PluginCommands
@@ -96,6 +100,7 @@ from xwbridge.web.artifacts import ArtifactResource
 from xwbridge.web.devices import device_routes
 from xwbridge.web.health import health_routes, probe_database
 from xwbridge.web.mcp import McpResource
+from xwbridge.web.metrics import MetricsResource
 from xwbridge.web.oauth import OAuthCallback
 from xwbridge.web.origins import Origins
 from xwbridge.web.rpc import PostResource, SocketResource
@@ -148,8 +153,12 @@ def _build(options: Any) -> IService:
         Console(sys.stdout, scrubber) if _logs_to_console(options.parent) else None, database.close
     )
     daemon.addService(cluster)
+    daemon.addService(trail := AuditTrail(reactor, database))
+    daemon.addService(LagProbe(reactor))
     routes: dict[str, Resource] = {}
-    tree, calls = _tool_tree(reactor, settings, database, data_dir, keyring, files, blobs, daemon, routes)
+    tree, calls = _tool_tree(
+        reactor, settings, database, data_dir, keyring, files, blobs, trail, daemon, routes
+    )
 
     home = settings.workspace_dir or data_dir.with_name(f"{data_dir.name}-workspaces")
     workspaces = Workspaces(reactor, files, home, settings.workspace_roots, data_dir)
@@ -163,6 +172,9 @@ def _build(options: Any) -> IService:
     sessions = Sessions(database, cluster, runner, artifacts, timeouts, settings.drain_seconds)
     retention = Retention(reactor, settings.retention_days, database, sessions, workspaces, artifacts)
     routes |= _app_routes(reactor, providers, sessions, database, cluster, artifacts, scrubber)
+    routes["/metrics"] = MetricsResource(
+        providers, lambda: sessions.depths() | {"tool_calls": calls.count, "audit_entries": trail.backlog}
+    )
 
     origins = Origins(settings.allowed_origins, settings.public_url)
     site = Site(reactor, routes, tree, keyring, origins, settings.public_url)
@@ -209,12 +221,14 @@ def _app_routes(
         **catalogue.handlers,
         **Resolver(catalogue).handlers,
         **on_sessions.listing,
-        **forwarder.guard(tasks.handlers | on_sessions.handlers, on_sessions.owning),
+        **forwarder.guard(audited(tasks.handlers | on_sessions.handlers), on_sessions.owning),
         **forwarder.guard(
-            GatewayMethods(reactor, gateway, scrubber).handlers, partial(owning_runtimes, cluster)
+            audited(GatewayMethods(reactor, gateway, scrubber).handlers), partial(owning_runtimes, cluster)
         ),
     }
-    for_openclaw = Forwarder(reactor, cluster, "openclaw").guard(openclaw_methods(tasks), on_sessions.owning)
+    for_openclaw = Forwarder(reactor, cluster, "openclaw").guard(
+        audited(openclaw_methods(tasks)), on_sessions.owning
+    )
     peers = partial(AppPeer, reactor, methods)
     return {
         "/": Liveness(),
@@ -236,6 +250,7 @@ def _tool_tree(
     keyring: Keyring,
     files: Workers,
     blobs: LocalBlobs,
+    trail: AuditTrail,
     daemon: Daemon,
     routes: dict[str, Resource],
 ) -> tuple[Resource, InFlight]:
@@ -280,6 +295,7 @@ def _tool_tree(
     registry.declare_builtin("annotation", AnnotationCommands(reactor, registry, notes))
     registry.declare_builtin("federation", FederationCommands(federation))
     registry.declare_builtin("plugin", PluginCommands(reactor, plugins, pager))
+    registry.declare_builtin("audit", AuditCommands(trail, pager))
     registry.declare_builtin("store", store)
     for path, server in settings.mcp_servers.items():
         registry.declare(path, "mcp", server.description or path, StdioServer(reactor, path, server))

@@ -3,6 +3,7 @@
 from msgspec import structs
 from twisted.internet.defer import CancelledError, Deferred, succeed
 
+from xwbridge.agents import tally
 from xwbridge.agents.events import Event, Reasoning, Text, ToolCall, Usage
 from xwbridge.agents.feed import origin_of
 from xwbridge.agents.prompts import shorten
@@ -65,6 +66,7 @@ class Run:
             self._conversation.handle = outcome.handle
         self._turn.result.model = outcome.model or self._turn.result.model
         if outcome.text and not self._chunks:
+            tally.text_came(self._turn)
             self._chunks.append(outcome.text)
             self._feed.add(self._origin, Text(outcome.text))
         return self.text if outcome.text is None else outcome.text
@@ -119,6 +121,8 @@ class Run:
             self._feed.hold(self._origin, kind, text)
             if kind not in self._spoken:
                 self._spoken.add(kind)
+                if kind is Text:
+                    tally.text_came(self._turn)
                 self._feed.flush()
             self._spend(len(text))
 

@@ -10,7 +10,7 @@ from twisted.internet.defer import CancelledError, Deferred, TimeoutError
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
-from xwbridge.agents import history
+from xwbridge.agents import history, tally
 from xwbridge.agents.approvals import Approvals
 from xwbridge.agents.artifacts import Artifacts
 from xwbridge.agents.events import Text
@@ -215,6 +215,7 @@ class Session:
         except StorageFailure as error:
             result.status, result.code = "failed", "STORAGE_FAILED"
             result.error = f"The result could not be saved: {error}" if turn.stored else result.error
+        tally.concluded(turn, self.owner, self.id)
         turn.end()
 
     async def _save_result(self, write: Write) -> None:

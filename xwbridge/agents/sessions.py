@@ -11,7 +11,7 @@ from twisted.internet.defer import Deferred, DeferredList
 from twisted.internet.task import LoopingCall, deferLater
 from twisted.logger import Logger
 
-from xwbridge.agents import history, ownership, workspaces
+from xwbridge.agents import history, ownership, tally, workspaces
 from xwbridge.agents.artifacts import Artifacts
 from xwbridge.agents.feed import Feed, Merger
 from xwbridge.agents.history import StoredSession
@@ -128,6 +128,9 @@ class Sessions(Service):
 
     def loaded(self, owner: str, session_id: str) -> Session | None:
         return self._known.get((owner, session_id))
+
+    def depths(self) -> dict[str, int]:
+        return tally.depths(self._turns())
 
     def is_using(self, workspace_name: str) -> bool:
         return any(session.workspace_name == workspace_name for session in self._busy)

@@ -62,6 +62,7 @@ class Turn:
         self.workspace: Workspace | None = None
         #: The answer as it was streamed.
         self.chunks: list[str] = []
+        self.has_spoken = False
         #: Whether an earlier daemon sent it to the agent.
         self.rejoining = False
         #: False if its request could not be written.

@@ -5,6 +5,7 @@ Each request gets a channel of its own, which opens with a `Visitor` and then ca
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from inspect import isawaitable
 from typing import Any
 
@@ -15,6 +16,7 @@ from xwbridge.access.keys import Key
 from xwbridge.access.scopes import Scope, Scopes
 from xwbridge.agents.ownership import Elsewhere
 from xwbridge.app.peer import EXECUTION_FAILED, AppPeer, peer_of
+from xwbridge.observe import audit
 from xwbridge.storage.cluster import Cluster
 from xwbridge.wire import json
 from xwbridge.wire.channel import Channel, Disconnected
@@ -37,6 +39,7 @@ class Visitor(Struct):
     owner: str
     scopes: tuple[Scope, ...]
     base_url: str
+    request_id: str
 
 
 class Forwarder:
@@ -84,7 +87,8 @@ class Forwarder:
         def greet(message: bytes) -> None:
             visitor = json.decode(message, Visitor)
             key = Key(visitor.key_id, visitor.owner, Scopes(visitor.scopes))
-            AppPeer(self._clock, self._methods, channel, key, lambda: visitor.base_url)
+            peer = AppPeer(self._clock, self._methods, channel, key, lambda: visitor.base_url)
+            channel.receiver = partial(audit.on_behalf_of, visitor.request_id, peer.receive)
 
         channel.receiver = greet
 
@@ -95,7 +99,8 @@ class _Relay(Peer):
         self._client = client.channel
         self._paused = False
         key = client.key
-        channel.send(json.encode(Visitor(key.id, key.owner, key.scopes.listed, client.base_url())))
+        visitor = Visitor(key.id, key.owner, key.scopes.listed, client.base_url(), audit.request_id())
+        channel.send(json.encode(visitor))
 
     async def forward(self, method: str, params: Raw) -> Raw:
         # The owner bounds a turn's time, and the channel closes if the owner is lost.

@@ -22,6 +22,7 @@ from xwbridge.app.following import Follower
 from xwbridge.app.peer import FORBIDDEN, AppPeer, peer_of
 from xwbridge.app.results import Fields
 from xwbridge.app.sessions import require_use
+from xwbridge.observe import audit
 from xwbridge.storage.database import Database
 from xwbridge.wire.jsonrpc import INVALID_PARAMS, Call, Handler, RpcError
 from xwbridge.wire.tasks import SessionParams, TaskParams
@@ -74,6 +75,7 @@ class Tasks:
         question, decision = session.state.question, None if attachments else prompt.reply
         if question and decision and (turn := await self._asker(peer, session, question)):
             is_first_reply = session.state.question is question
+            audit.note(decision=decision)
             if is_first_reply and (
                 sequel := await chat.reply(session, question, turn.request, decision, name)
             ):

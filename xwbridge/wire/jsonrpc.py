@@ -5,6 +5,7 @@ The two sides number their requests independently, and `jsonrpc` is optional (Co
 """
 
 from collections.abc import Callable, Mapping
+from contextvars import copy_context
 from types import CoroutineType, MappingProxyType
 from typing import Any, TypeVar
 
@@ -202,7 +203,9 @@ class Peer:
             result = Deferred.fromCoroutine(result)
         if isinstance(result, Deferred):
             self._answering += 1
-            result.addBoth(self._settle, request_id)
+            # In this context, so that what it logs names this request and not the one that woke it.
+            context = copy_context()
+            result.addBoth(lambda outcome: context.run(self._settle, outcome, request_id))
         else:
             self._answer(result, request_id)
 
