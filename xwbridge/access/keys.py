@@ -12,6 +12,8 @@ from typing import Any
 
 from attrs import field, frozen
 from msgspec.structs import replace
+from twisted.internet.defer import Deferred, succeed
+from twisted.logger import Logger
 
 from xwbridge.access.files import read_or_create
 from xwbridge.access.scopes import ACTIONS, Scope, Scopes
@@ -28,6 +30,9 @@ _ROOT_KEYS = {
     APP_KEY_VARIABLE: ("app-token", "app", _APP_SCOPES),
     ADMIN_KEY_VARIABLE: ("admin-key", "user:admin", (Scope("**", ACTIONS),)),
 }
+KEPT_FORMER_DIGESTS = 16
+
+log = Logger()
 
 
 @frozen(eq=False)
@@ -64,6 +69,8 @@ class _Stored(Shape, frozen=True):
     variable: str = ""
     # A root key leaves this mark, or the next start would bring it back from its variable.
     deleted: bool = False
+    #: A root key's earlier digests, so that a replica with an outdated variable does not bring one back.
+    former: tuple[bytes, ...] = ()
 
 
 class Keyring:
@@ -74,7 +81,7 @@ class Keyring:
         self.files: dict[str, Path | None] = {}
         #: The two keys themselves, so that they can be kept out of logs.
         self.root_secrets: list[str] = []
-        self._clock = clock
+        self._clock, self._news = clock, database.news
         self._live: dict[bytes, Key] = {}
         self._changes: dict[Key, Latch[None]] = {}
         self._timed: set[Key] = set()
@@ -87,7 +94,16 @@ class Keyring:
             self.root_secrets.append(secret or read_or_create(data_dir / name, _new_secret))
         if len(set(self.root_secrets)) == 1:
             raise ConfigError(f"{APP_KEY_VARIABLE} and {ADMIN_KEY_VARIABLE} must differ")
-        self._adopt_root_keys()
+        self._stored.change_at_start(self._adopt_root_keys)
+
+    @property
+    def confirmed(self) -> bool:
+        """False on a replica that may have missed a revocation. It must then admit nobody."""
+        return self._news is None or self._news.fresh
+
+    def confirm(self) -> Deferred[None]:
+        """Waits a moment for `confirmed`, which may have lapsed only because the daemon was busy."""
+        return self._news.refresh() if self._news else succeed(None)
 
     def authenticate(self, secret: bytes) -> Key | None:
         key = self._live.get(hashlib.sha256(secret).digest())
@@ -130,18 +146,31 @@ class Keyring:
     def _new_record(self, owner: str, scopes: tuple[Scope, ...], **fields: Any) -> KeyRecord:
         return KeyRecord(str(uuid.uuid4()), owner, scopes, timestamp(self._clock.seconds()), **fields)
 
-    def _adopt_root_keys(self) -> None:
+    def _adopt_root_keys(self) -> dict[str, _Stored]:
         known = {stored.variable: stored for stored in self._stored.all.values()}
         minted = {stored.digest for stored in self._stored.all.values() if not stored.variable}
         changes = {}
         for variable, digest in zip(_ROOT_KEYS, map(_digest, self.root_secrets), strict=True):
             if digest in minted:
                 raise ConfigError(f"{variable} holds a key that system/sk issued; give it a value of its own")
-            if variable not in known or known[variable].digest != digest:
-                record = self._rotated(variable, known.get(variable))
-                changes[record.id] = _Stored(record, digest, variable)
-        if changes:
-            self._stored.change_at_start(changes)
+            old = known.get(variable)
+            if old is None or (old.digest != digest and not self._defers_to(old, digest)):
+                record = self._rotated(variable, old)
+                former = (old.digest, *old.former)[:KEPT_FORMER_DIGESTS] if old else ()
+                changes[record.id] = _Stored(record, digest, variable, former=former)
+        return changes
+
+    def _defers_to(self, stored: _Stored, digest: bytes) -> bool:
+        """Among replicas, only a variable with a new value replaces a root key."""
+        if self._news is None:
+            return False
+        if file := self.files[stored.variable]:
+            file.unlink()  # It holds no key of this instance.
+            self.files[stored.variable] = None
+            log.info("{variable} is unset, so the other replicas' key applies", variable=stored.variable)
+        elif digest in stored.former:
+            log.warn("{variable} holds a key that was replaced, and is ignored", variable=stored.variable)
+        return bool(file) or digest in stored.former
 
     def _rotated(self, variable: str, old: _Stored | None) -> KeyRecord:
         _, owner, scopes = _ROOT_KEYS[variable]

@@ -14,6 +14,7 @@ from twisted.logger import Logger
 
 from xwbridge.config import ConfigError
 from xwbridge.storage import migrations
+from xwbridge.storage.news import News, latest_txn
 from xwbridge.storage.sqlite import Sqlite
 from xwbridge.storage.workers import Workers
 
@@ -65,6 +66,7 @@ class Database:
             self._lock = _lock_directory(data_dir)
             self._driver = _postgres(url) if url else Sqlite(data_dir / "xwbridge.db")
             self.at_start(migrations.upgrade)
+            self.news = News(reactor, self.at_start(latest_txn)) if url else None
         except BlockingIOError:
             raise ConfigError(f"{data_dir} is in use by another xwbridge daemon") from None
         except OSError as error:

@@ -4,10 +4,13 @@ from collections.abc import Callable
 
 from sqlalchemy import Connection
 from twisted.application.service import Service
+from twisted.logger import Logger
 
 from xwbridge.storage.database import StorageFailure
 from xwbridge.wire.channel import Channel, Disconnected
 from xwbridge.wire.waiting import Latch
+
+log = Logger()
 
 
 class Deposed(StorageFailure):
@@ -73,4 +76,5 @@ class Cluster(Service):
 
     def _tell(self, topic: str) -> None:
         for callback in self._subscribers.get(topic, ()):
-            callback()
+            with log.failuresHandled("A subscriber to {topic} failed", topic=topic):
+                callback()

@@ -1,0 +1,30 @@
+"""Replicas, their claims and their news."""
+
+from alembic import op
+from sqlalchemy import BigInteger, Column, ForeignKey, LargeBinary, String
+
+revision = "0007"
+down_revision = "0006"
+
+
+def upgrade() -> None:
+    op.create_table(
+        "replicas",
+        Column("id", String, primary_key=True),
+        Column("url", String, nullable=False),
+        Column("digest", LargeBinary, nullable=False),
+        Column("beats", BigInteger, nullable=False),
+        Column("position", BigInteger, nullable=False),
+    )
+    op.create_table(
+        "claims",
+        Column("name", String, primary_key=True),
+        Column("replica", String, ForeignKey("replicas.id", ondelete="CASCADE"), nullable=False),
+    )
+    op.create_index("claims_by_replica", "claims", ["replica"])
+    op.create_table(
+        "news",
+        Column("position", BigInteger, primary_key=True, autoincrement=False),
+        Column("topic", String, nullable=False),
+        Column("id", String),
+    )
