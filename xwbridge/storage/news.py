@@ -89,7 +89,9 @@ class News:
         for name, documents in bulletin.documents.items():
             with log.failuresHandled("A change to {table} could not be applied", table=name):
                 self._followers[name][1](documents, bulletin.gap)
-        self.on_topics(None if bulletin.gap else [topic for topic, at in bulletin.topics.items() if at > seen])
+        self.on_topics(
+            None if bulletin.gap else [topic for topic, at in bulletin.topics.items() if at > seen]
+        )
 
 
 def latest_txn(connection: Connection) -> int:

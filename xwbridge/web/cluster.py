@@ -4,7 +4,7 @@ from typing import Any
 
 from twisted.web.server import NOT_DONE_YET
 
-from xwbridge.storage.cluster.replica import Replica
+from xwbridge.storage.cluster.replica import CHANNEL_PATH, Replica
 from xwbridge.web.htbp import HtbpResource
 from xwbridge.web.site import Refusal, Request
 from xwbridge.wire.channel import Channel
@@ -24,7 +24,7 @@ class ChannelResource(HtbpResource):
         caller = replica.identify(request.header(b"authorization").decode("latin-1").removeprefix("Bearer "))
         if caller is None:
             raise Refusal(401, "This path is for the instance's own replicas")
-        _, _, wanted, kind = (request.path.decode("latin-1").split("/", 3) + [""])[:4]
+        wanted, _, kind = request.path.decode("latin-1").removeprefix(CHANNEL_PATH).partition("/")
         if wanted != replica.id or kind not in replica.acceptors:
             raise Refusal(404, "This is another replica, or it serves no such channel")
         lost = replica.when_lost(caller)

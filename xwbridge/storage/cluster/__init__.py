@@ -1,9 +1,11 @@
 """What a daemon needs in order to be one replica among several: owners, news and channels."""
 
 from collections.abc import Callable
+from typing import Any
 
 from sqlalchemy import Connection
 from twisted.application.service import Service
+from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 
 from xwbridge.storage.database import StorageFailure
@@ -32,6 +34,8 @@ class Cluster(Service):
         self.deposed: Latch[None] = Latch()
         #: Who takes each kind of channel that other replicas dial.
         self.acceptors: dict[str, Callable[[Channel], object]] = {}
+        #: For `/readyz`, by name. Each fails if what it stands for does not work.
+        self.probes: dict[str, Callable[[], Deferred[Any]]] = {}
         self._subscribers: dict[str, list[Callable[[], object]]] = {}
 
     async def claim(self, name: str) -> str:

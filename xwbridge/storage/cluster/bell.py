@@ -63,7 +63,9 @@ class Bell:
                 raise ValueError
             endpoint = HostnameEndpoint(reactor, parts.hostname, parts.port or 6379, timeout=TIMEOUT_SECONDS)
         except ValueError:
-            raise ConfigError("the Redis URL is not like redis://:password@host:6379 or rediss://...") from None
+            raise ConfigError(
+                "the Redis URL is not like redis://:password@host:6379 or rediss://..."
+            ) from None
         secure = parts.scheme == "rediss"
         self._endpoint = wrapClientTLS(optionsForClientTLS(parts.hostname), endpoint) if secure else endpoint
         login = [unquote(part) if part else None for part in (parts.username, parts.password)]

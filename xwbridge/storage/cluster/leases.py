@@ -63,7 +63,9 @@ def renew_txn(connection: Connection, me: str, position: int) -> dict[str, Membe
 def remove_txn(connection: Connection, id: str, beats: int | None = None) -> bool:
     """End a lease, and with it its claims; with `beats`, only if it has not been renewed since."""
     removal = replicas.delete().where(replicas.c.id == id)
-    if not connection.execute(removal if beats is None else removal.where(replicas.c.beats == beats)).rowcount:
+    if not connection.execute(
+        removal if beats is None else removal.where(replicas.c.beats == beats)
+    ).rowcount:
         return False
     post_txn(connection, [(LOST, None)])
     return True

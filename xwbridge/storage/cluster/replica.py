@@ -50,7 +50,7 @@ class Replica(Cluster):
         super().__init__()
         assert database.news
         self.id, self._secret = secrets.token_hex(8), secrets.token_urlsafe(32)
-        self.bell = _bell(reactor, redis_url) if redis_url else None
+        self._bell = _open_bell(reactor, redis_url) if redis_url else None
         self._reactor, self._database, self._news = reactor, database, database.news
         self._settings, self._listening, self._id_file = settings, listening, data_dir / "replica-id"
         self._pulse = Pulse(reactor, database, self._news, self.id, self._on_beat)
@@ -65,6 +65,9 @@ class Replica(Cluster):
         self._writing = False
         self._news.on_topics, self._news.spread = self._hear, self._spread
         self._news.refresh = self._pulse.when_fresh
+        self.probes["lease"] = lambda: Deferred.fromCoroutine(self._probe())
+        if self._bell:
+            self.probes["redis"] = self._bell.probe
 
     def startService(self) -> None:
         super().startService()
@@ -72,8 +75,8 @@ class Replica(Cluster):
         position = self._database.at_start(self._join_txn, Member(self.id, url, _digest(self._secret)))
         self._id_file.write_text(self.id)
         log.info("Joined as replica {id}, which the others reach at {url}", id=self.id, url=url)
-        if self.bell:
-            self.bell.start(lambda sender: sender == self.id or self._pulse.hurry())
+        if self._bell:
+            self._bell.start(lambda sender: sender == self.id or self._pulse.hurry())
         self._pulse.start()
         spawn(self._spread(position)).addCallback(self._introduced.fire)
 
@@ -124,6 +127,11 @@ class Replica(Cluster):
     def when_lost(self, replica_id: str) -> Latch[None]:
         return self._losses.setdefault(replica_id, Latch())
 
+    async def _probe(self) -> None:
+        await self._pulse.when_fresh()
+        if self.deposed.fired or not self._news.fresh:
+            raise StorageFailure("the lease is not being renewed")
+
     def _join_txn(self, connection: Connection, me: Member) -> int:
         # We hold this directory's lock, so whoever last ran in it is dead, whatever its lease says.
         with suppress(FileNotFoundError):
@@ -133,9 +141,9 @@ class Replica(Cluster):
     async def _leave(self) -> None:
         with suppress(StorageFailure):  # The lease then runs out.
             await self._database.write(leases.remove_txn, self.id)
-        if self.bell:
-            self.bell.ring(self.id)
-            await self.bell.stop()
+        if self._bell:
+            self._bell.ring(self.id)
+            await self._bell.stop()
 
     def _on_beat(self, members: Mapping[str, Member] | None) -> None:
         now = self._reactor.seconds()
@@ -196,11 +204,11 @@ class Replica(Cluster):
 
     def _ring(self) -> None:
         self._pulse.hurry()
-        if self.bell:
-            self.bell.ring(self.id)
+        if self._bell:
+            self._bell.ring(self.id)
 
 
-def _bell(reactor: Any, url: str) -> "Bell":
+def _open_bell(reactor: Any, url: str) -> "Bell":
     try:
         from xwbridge.storage.cluster.bell import Bell
     except ImportError:
