@@ -75,20 +75,21 @@ class Records(Generic[T]):
         async with self._lock:
             news.apply(await self._database.read(news.since_txn, news.position))
             try:
-                await self._commit_unless_overtaken(news, decide)
+                written = await self._commit_unless_overtaken(news, decide)
             finally:
                 self._proposed = {}
-        await news.spread(news.position)
+        if written:
+            await news.spread(news.position)
 
-    async def _commit_unless_overtaken(self, news: News, decide: Decide[T]) -> None:
+    async def _commit_unless_overtaken(self, news: News, decide: Decide[T]) -> bool:
         for _ in range(MAX_ATTEMPTS):
             self._proposed = changes = decide()
             if not changes:
-                return
+                return False
             written, bulletin = await self._database.write(self._try_write, news, news.position, changes)
             news.apply(bulletin)
             if written:
-                return
+                return True
         raise StorageFailure("other replicas kept changing the same table; try again")
 
     def _try_write(

@@ -51,6 +51,11 @@ def owner_txn(connection: Connection, name: str) -> str | None:
     return connection.scalar(_OWNER, {"name": name})
 
 
+def owners_txn(connection: Connection, prefix: str) -> dict[str, str]:
+    rows = connection.execute(select(claims).where(claims.c.name.startswith(prefix, autoescape=True)))
+    return {row.name: row.replica for row in rows}
+
+
 def _steps_txn(connection: Connection, me: str, steps: Sequence[_Step]) -> Sequence[str] | None:
     """For each claim, the owner after it."""
     fence_txn(connection, me)

@@ -15,7 +15,7 @@ from twisted.logger import Logger
 
 from xwbridge.config import ClusterSettings, ConfigError
 from xwbridge.storage.cluster import Cluster, leases
-from xwbridge.storage.cluster.claims import Claims, owner_txn
+from xwbridge.storage.cluster.claims import Claims, owner_txn, owners_txn
 from xwbridge.storage.cluster.leases import Member, Silences
 from xwbridge.storage.cluster.pulse import BEAT_SECONDS, Pulse
 from xwbridge.storage.database import Database, StorageFailure
@@ -49,7 +49,7 @@ class Replica(Cluster):
     ) -> None:
         super().__init__()
         assert database.news
-        self.id, self._secret = secrets.token_hex(8), secrets.token_urlsafe(32)
+        self.id, self._secret = secrets.token_hex(6), secrets.token_urlsafe(32)
         self._bell = _open_bell(reactor, redis_url) if redis_url else None
         self._reactor, self._database, self._news = reactor, database, database.news
         self._settings, self._listening, self._id_file = settings, listening, data_dir / "replica-id"
@@ -90,6 +90,9 @@ class Replica(Cluster):
 
     async def owner(self, name: str) -> str | None:
         return await self._database.read(owner_txn, name)
+
+    async def owners(self, prefix: str) -> dict[str, str]:
+        return await self._database.read(owners_txn, prefix)
 
     async def seize(self, name: str) -> None:
         await self._claims.take("seize", name)
