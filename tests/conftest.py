@@ -8,6 +8,7 @@ from twisted.logger import formatEvent, globalLogPublisher
 
 from tests.support import scripted_agent
 from tests.support.app import App
+from tests.support.cluster import replicas  # noqa: F401
 from tests.support.daemon import Daemon
 from tests.support.files import running, seaweedfs  # noqa: F401
 from tests.support.gateway import admin, root, upstream  # noqa: F401

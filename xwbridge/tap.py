@@ -66,6 +66,7 @@ from xwbridge.storage.backends import LOCAL, S3, SWEEP_SECONDS, Backends
 from xwbridge.storage.blobs_local import LocalBlobs
 from xwbridge.storage.blobs_spool import Spool
 from xwbridge.storage.cluster import Cluster
+from xwbridge.storage.cluster.replica import CHANNEL_PATH, Replica
 from xwbridge.storage.database import Database
 from xwbridge.storage.s3.bucket import configured_bucket
 from xwbridge.storage.s3.client import S3Client
@@ -97,6 +98,7 @@ from xwbridge.tree.search import Search
 from xwbridge.tree.tree import Tree
 from xwbridge.tree.upstreams import Upstreams
 from xwbridge.web.artifacts import ArtifactResource
+from xwbridge.web.cluster import ChannelResource
 from xwbridge.web.devices import device_routes
 from xwbridge.web.health import health_routes, probe_database
 from xwbridge.web.mcp import McpResource
@@ -139,7 +141,6 @@ def _build(options: Any) -> IService:
     state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     data_dir = Path(options["data-dir"] or state_home / "xwbridge/data").expanduser().resolve()
     database = Database(reactor, data_dir, settings.database.url)
-    cluster = Cluster()
     keyring = Keyring(reactor, database, data_dir)
     wanted = known.installed() if settings.providers is None else settings.providers
     secrets = [*keyring.root_secrets, *secrets_in(os.environ), *(each.token for each in wanted.values())]
@@ -152,12 +153,19 @@ def _build(options: Any) -> IService:
     daemon = Daemon(
         Console(sys.stdout, scrubber) if _logs_to_console(options.parent) else None, database.close
     )
+    routes: dict[str, Resource] = {}
+    cluster = Cluster()
+    if database.shared:
+        cluster = Replica(
+            reactor, database, data_dir, settings.cluster, settings.redis.url, lambda: listener.url
+        )
+        routes[CHANNEL_PATH] = ChannelResource(reactor, cluster)
+        cluster.deposed.listen(lambda _: daemon.restart())
     daemon.addService(cluster)
     daemon.addService(trail := AuditTrail(reactor, database))
     daemon.addService(LagProbe(reactor))
-    routes: dict[str, Resource] = {}
     tree, calls = _tool_tree(
-        reactor, settings, database, data_dir, keyring, files, blobs, trail, daemon, routes
+        reactor, settings, database, cluster, data_dir, keyring, files, blobs, trail, daemon, routes
     )
 
     home = settings.workspace_dir or data_dir.with_name(f"{data_dir.name}-workspaces")
@@ -178,7 +186,7 @@ def _build(options: Any) -> IService:
 
     origins = Origins(settings.allowed_origins, settings.public_url)
     site = Site(reactor, routes, tree, keyring, origins, settings.public_url)
-    listener = Listener(reactor, options["listen"], site)
+    listener: Listener = Listener(reactor, options["listen"], site)
     welcome = Welcome(lambda: listener.url, list(providers.values()), keyring.files)
     drain = Drain(reactor, calls, settings.drain_seconds, sessions)
     for service in (_together(providers.values()), drain, retention, listener, welcome):
@@ -246,6 +254,7 @@ def _tool_tree(
     reactor: Any,
     settings: config.Settings,
     database: Database,
+    cluster: Cluster,
     data_dir: Path,
     keyring: Keyring,
     files: Workers,
@@ -303,6 +312,7 @@ def _tool_tree(
     routes["/~mcp"] = McpResource(reactor, Projection(reactor, tree, remotes, guide, search, answers))
     routes[CALLBACK_PATH] = OAuthCallback(grants)
     probes = {"database": partial(probe_database, database)} | {n: b.probe for n, b in buckets.items()}
+    probes |= cluster.probes
     routes |= health_routes(reactor, vault.instance_id, probes, is_draining=lambda: not daemon.running)
     daemon.addService(backends)
     daemon.addService(TimerService(SWEEP_SECONDS, store.uploads.clean_up))
