@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import eventually
 from tests.support.app import App
+from tests.support.devices import ScriptedDevice, device_key, tools
 from tests.support.htbp import Client, allow, error_of, http_tool
 from tests.support.mcp.scripted import ScriptedServer
 from tests.support.upstream import HANG
@@ -57,7 +58,7 @@ def test_refusals_are_told(admin, node):
     ]:
         entry = entry_of(admin, reply)
         assert told(entry, "outcome", "change") == (outcome, None)
-        assert 0 < len(entry["target"]) <= 256
+        assert 0 < len(entry["target"]) <= 512
 
 
 def test_mcp_calls_name_the_tool_that_they_reached(admin, node):
@@ -87,6 +88,16 @@ def test_changes_can_be_listed_alone(admin, node):
         ("call", "system/secret/set", None),
         ("register", node, node),
     ]
+
+
+@pytest.mark.parametrize(("mount", "outcome"), [(None, "ok"), ("not-its-own", "permission_denied")])
+def test_a_devices_hello_is_told(admin, root, mount, outcome):
+    owner = device_key(admin, root)
+    device = ScriptedDevice(owner, root)
+    with device.socket:
+        device.hello(tools("jobs", "build"), mount=mount)
+    [entry] = entries(admin, keyId=owner.key_id)
+    assert told(entry, "via", "target", "outcome") == ("device", mount or f"device/{root}", outcome)
 
 
 def test_a_stranger_leaves_nothing(admin):

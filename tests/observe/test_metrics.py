@@ -64,7 +64,7 @@ def test_callers_cannot_add_series(admin):
     before = scrape(admin)
     for number in range(10):
         admin.post(f"nowhere{number}/tool")
-    after, refused = scrape(admin), ("tool_calls_total", "http", "not_found")
+    after, refused = scrape(admin), ("tool_call_seconds_count", "http", "not_found")
     assert after.keys() == before.keys()
     assert after[refused] == before[refused] + 10
 

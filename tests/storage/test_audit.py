@@ -42,7 +42,7 @@ def started(clock, database, **options):
 
 def record(*targets, change=False):
     for target in targets:
-        audit.record(audit.Entry("id", "http", "call", target, change=change), 0, 0)
+        audit.record(audit.Entry("id", "http", "call", target, change=change))
 
 
 def page(trail, before=None, wanted=bool):

@@ -21,7 +21,8 @@ def concluded(turn: Turn, owner: str, session_id: str) -> None:
     entry = audit.Entry("", "", "turn", f"agents/{provider}", "", owner, status, session_id)
     if (cause := audit.current.get()) and cause.owner == owner and not turn.rejoining:
         entry.request_id, entry.via, entry.key_id = cause.request_id, cause.via, cause.key_id
-    audit.record(entry, turn.request.created_at, seconds)
+    entry.began, entry.seconds = turn.request.created_at, seconds
+    audit.record(entry)
 
 
 def depths(turns: Iterable[Turn]) -> dict[str, int]:

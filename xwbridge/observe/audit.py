@@ -17,10 +17,10 @@ from xwbridge.observe import metrics
 MAX_BACKLOG = 50_000
 #: Changes have room of their own, which a flood of calls cannot take.
 MAX_BACKLOG_WITH_CHANGES = 60_000
-MAX_NAME_CHARACTERS = 256
+MAX_NAME_CHARACTERS = 512
 
 
-class Entry(Struct, array_like=True, gc=False):
+class Entry(Struct, array_like=True, gc=False, eq=False):
     """Stored as an array, so a new field goes at the end."""
 
     request_id: str
@@ -37,15 +37,14 @@ class Entry(Struct, array_like=True, gc=False):
     decision: str = ""
     #: Whether it was let in to change the instance or its tree.
     change: bool = False
-    #: In milliseconds since the epoch.
-    began: int = 0
-    milliseconds: int = 0
+    began: float = 0
+    seconds: float = 0
 
 
 current: ContextVar[Entry | None] = ContextVar("current", default=None)
 
 _backlog: list[Entry] = []
-_running: dict[int, tuple[Entry, float]] = {}
+_running: dict[Entry, bool] = {}
 
 
 def new_id() -> str:
@@ -68,24 +67,23 @@ def on_behalf_of(request_id: str, receive: Callable[[bytes], None], message: byt
 
 def note(**fields: str | bool) -> None:
     """Add to the entry of the request that is being served, unless it has ended."""
-    if (entry := current.get()) and id(entry) in _running:
+    if (entry := current.get()) and entry in _running:
         for name, value in fields.items():
             setattr(entry, name, value)
 
 
 def begin(entry: Entry) -> None:
     """`end` must follow."""
-    _running[id(entry)] = entry, time()
+    _running[entry], entry.began = True, time()
 
 
 def end(entry: Entry, outcome: str) -> None:
     """An outcome that was noted meanwhile is the more exact, and stands. Only the first call counts."""
-    if (running := _running.pop(id(entry), None)) and entry.action:
-        entry.outcome, seconds = entry.outcome or outcome, max(0.0, time() - running[1])
+    if _running.pop(entry, False) and entry.action:
+        entry.outcome, entry.seconds = entry.outcome or outcome, time() - entry.began
         if entry.action == "call":
-            metrics.tool_calls.counts[entry.via, entry.outcome] += 1
-            metrics.tool_call_seconds.observe((entry.via,), seconds)
-        record(entry, running[1], seconds)
+            metrics.tool_call_seconds.observe((entry.via, entry.outcome), entry.seconds)
+        record(entry)
 
 
 @contextmanager
@@ -104,13 +102,13 @@ def recording(entry: Entry) -> Iterator[None]:
 
 
 def end_all() -> None:
-    for entry, _ in list(_running.values()):
+    for entry in list(_running):
         end(entry, "interrupted")
 
 
-def record(entry: Entry, began: float, seconds: float) -> None:
-    entry.began, entry.milliseconds = int(began * 1000), int(seconds * 1000)
-    entry.target, entry.subject = entry.target[:MAX_NAME_CHARACTERS], entry.subject[:MAX_NAME_CHARACTERS]
+def record(entry: Entry) -> None:
+    if entry.subject or len(entry.target) > MAX_NAME_CHARACTERS:
+        entry.target, entry.subject = entry.target[:MAX_NAME_CHARACTERS], entry.subject[:MAX_NAME_CHARACTERS]
     if len(_backlog) < (MAX_BACKLOG_WITH_CHANGES if entry.change else MAX_BACKLOG):
         _backlog.append(entry)
     else:

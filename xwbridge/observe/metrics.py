@@ -85,8 +85,9 @@ turn_seconds = Histogram("turn_seconds", "From accepting a turn to its result.",
 first_text_seconds = Histogram(
     "first_text_seconds", "From accepting a turn to its first text.", ("provider",), _SLOW
 )
-tool_calls = Counter("tool_calls_total", "Tool calls that have ended or were refused.", ("via", "outcome"))
-tool_call_seconds = Histogram("tool_call_seconds", "How long tool calls took.", ("via",), _QUICK)
+tool_call_seconds = Histogram(
+    "tool_call_seconds", "Tool calls, refusals included.", ("via", "outcome"), _QUICK
+)
 reactor_lag_seconds = Histogram("reactor_lag_seconds", "How late a timer of the reactor ran.", (), _QUICK)
 unauthenticated = Counter("unauthenticated_requests_total", "Requests refused for want of a valid key.")
 audit_dropped = Counter("audit_dropped_total", "Audit entries lost because storage was behind.")
@@ -95,7 +96,6 @@ _COUNTED = (
     turns,
     turn_seconds,
     first_text_seconds,
-    tool_calls,
     tool_call_seconds,
     reactor_lag_seconds,
     unauthenticated,

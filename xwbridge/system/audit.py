@@ -78,5 +78,5 @@ def _position(time: datetime) -> Position:
 
 
 def _shown(entry: Entry) -> Shown:
-    fields = {name: getattr(entry, name) for name in Shown.__struct_fields__ if name != "at"}
-    return Shown(timestamp(entry.began / 1000), **fields)
+    fields = {name: getattr(entry, name) for name in Shown.__struct_fields__[2:]}
+    return Shown(timestamp(entry.began), round(entry.seconds * 1000), **fields)

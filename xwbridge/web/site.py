@@ -29,7 +29,7 @@ _SAFETY_HEADERS = (
     (b"Content-Security-Policy", b"default-src 'none'; frame-ancestors 'none'; sandbox"),
 )
 _OUTCOMES: dict[int, str] = {status: code for code, status in STATUS.items()}
-_OUTCOMES |= {200: "ok", 202: "queued", 401: "permission_denied"}
+_OUTCOMES |= {202: "queued", 401: "permission_denied"}
 
 
 class Refusal(Exception):
@@ -167,7 +167,7 @@ class Request(server.Request):
 
     def respond(self, status: int, content_type: bytes | None, body: bytes) -> None:
         """Send a whole response, unless the client has left."""
-        audit.end(self.entry, _outcome(status))
+        audit.end(self.entry, "ok" if status == 200 else _outcome(status))
         if not self.gone:
             self.begin(status, content_type)
             if status != http.NO_CONTENT:
