@@ -219,6 +219,9 @@ class Request(server.Request):
         self.resource.admit(self)
 
     def _authenticate(self) -> None:
+        if not self.site.keyring.confirmed:
+            self.setHeader(b"Retry-After", b"1")
+            raise Refusal(503, "This replica cannot reach its database to confirm the key; try again")
         scheme, _, secret = self.header(b"authorization").partition(b" ")
         key = self.site.keyring.authenticate(secret.strip()) if scheme.lower() == b"bearer" else None
         if key is None:
@@ -239,9 +242,30 @@ class Request(server.Request):
 
 
 class _Channel(http.HTTPChannel):
+    site: "Site"
+    transport: Any
+    _held = b""
+
     def connectionMade(self) -> None:
         internals.write_promptly(self.transport)
         super().connectionMade()
+
+    def dataReceived(self, data: bytes) -> None:
+        """A replica that was only too busy to confirm its keys does that first, rather than refuse."""
+        if self._held:
+            self._held += data
+        elif self.site.keyring.confirmed or self.requests:
+            super().dataReceived(data)
+        else:
+            self._held = data
+            self.transport.pauseProducing()
+            self.site.keyring.confirm().addCallback(self._read_on)
+
+    def _read_on(self, _: None) -> None:
+        held, self._held = self._held, b""
+        if self.transport.connected:
+            self.transport.resumeProducing()
+            super().dataReceived(held)
 
 
 class Site(server.Site):
