@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from twisted.internet.task import Clock
 
 from tests.support.vault import open_vault
-from xwbridge.access.root_key import VARIABLE, WrongRootKey
+from xwbridge.access.root_key import WrongRootKey
 from xwbridge.access.vault import UnfitBackup, restore
-from xwbridge.config import ConfigError
+from xwbridge.config import ROOT_KEY_VARIABLE, ConfigError
 from xwbridge.storage.database import Database
 
 
@@ -41,10 +41,10 @@ def test_the_root_key_may_move_from_its_file_to_the_variable(tmp_path, monkeypat
     file = tmp_path / "root-key"
     assert file.stat().st_mode & 0o777 == 0o600
     for text, error in (("short", ConfigError), ("x" * 32, WrongRootKey)):
-        monkeypatch.setenv(VARIABLE, text)
-        with pytest.raises(error, match=VARIABLE):
+        monkeypatch.setenv(ROOT_KEY_VARIABLE, text)
+        with pytest.raises(error, match=ROOT_KEY_VARIABLE):
             open_vault(Clock(), tmp_path)
-    monkeypatch.setenv(VARIABLE, file.read_text())
+    monkeypatch.setenv(ROOT_KEY_VARIABLE, file.read_text())
     file.unlink()
     assert open_vault(Clock(), tmp_path).unseal("ref", token, str) == "a/b"
 

@@ -70,6 +70,13 @@ class Client:
     def set_secret(self, name, value):
         self.call("system/secret/set", name=name, value=value)
 
+    def configure(self, **settings):
+        """Apply these settings, and keep the others as they are."""
+        before = self.call("system/config/get")
+        wanted = before["desired"] | settings
+        saved = self.call("system/config/update", expectedRevision=before["revision"], settings=wanted)
+        self.call("system/config/apply", expectedRevision=saved["revision"])
+
     def mint(self, *scopes, owner="agent:test", **fields):
         """A client with a new key."""
         issued = self.call("system/sk/write", owner=owner, scopes=scopes, **fields)

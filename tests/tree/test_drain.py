@@ -36,7 +36,7 @@ def test_turns_and_calls_share_one_limit_and_turns_may_call_until_they_end():
 
     clock, calls, ended = Clock(), InFlight(), Deferred()
     stopped = []
-    Drain(clock, calls, 20, Turns()).stopService().addCallback(stopped.append)
+    Drain(clock, calls, lambda: 20, Turns()).stopService().addCallback(stopped.append)
     clock.advance(15)
     with calls:
         ended.callback(None)

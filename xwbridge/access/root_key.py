@@ -7,9 +7,8 @@ from pathlib import Path
 
 from xwbridge.access.files import read_or_create
 from xwbridge.access.rings import Material, Ring
-from xwbridge.config import ConfigError
+from xwbridge.config import ROOT_KEY_VARIABLE, ConfigError
 
-VARIABLE = "XWBRIDGE_ROOT_KEY"
 FILE = "root-key"
 SHORTEST = 32
 
@@ -18,17 +17,17 @@ class WrongRootKey(ConfigError):
     """The root key is missing, or is not the one that wrapped the database's rings."""
 
     def __init__(self, data_dir: Path) -> None:
-        source = VARIABLE if _from_environment() else data_dir / FILE
+        source = ROOT_KEY_VARIABLE if _from_environment() else data_dir / FILE
         super().__init__(
             f"the database's keys do not open with {source}; restore the root key of this instance,"
-            f" which replicas share through {VARIABLE}, or recover with a key backup"
+            f" which replicas share through {ROOT_KEY_VARIABLE}, or recover with a key backup"
         )
 
 
 def root_ring(data_dir: Path, *, may_create: bool) -> Ring:
     if text := _from_environment():
         if len(text) < SHORTEST:
-            raise ConfigError(f"{VARIABLE} needs {SHORTEST} random characters; try `openssl rand -hex 32`")
+            raise ConfigError(f"{ROOT_KEY_VARIABLE} needs at least {SHORTEST} random characters")
     elif may_create or (data_dir / FILE).exists():
         text = read_or_create(data_dir / FILE, lambda: secrets.token_hex(32))
     else:
@@ -37,4 +36,4 @@ def root_ring(data_dir: Path, *, may_create: bool) -> Ring:
 
 
 def _from_environment() -> str:
-    return os.environ.get(VARIABLE, "").strip()
+    return os.environ.get(ROOT_KEY_VARIABLE, "").strip()

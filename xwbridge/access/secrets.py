@@ -1,14 +1,21 @@
 """Named secrets, encrypted at rest. No client can read one back."""
 
+from collections import Counter
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
 from twisted.internet.defer import Deferred
 
+from xwbridge.access.rings import key_id
 from xwbridge.access.vault import Vault
 from xwbridge.storage.database import Database
 from xwbridge.storage.records import Records
 from xwbridge.storage.schema import records
 from xwbridge.wire.shapes import Shape, timestamp
+
+RENEWAL_BATCH = 100
 
 
 class _Stored(Shape, frozen=True):
@@ -29,11 +36,11 @@ class Secrets:
     def get(self, name: str) -> str | None:
         """From memory, so it is cheap enough for every call."""
         stored = self._stored.all.get(name)
-        plain = self._ring.decrypt(f"secret {name}", stored.sealed) if stored else None
+        plain = self._ring.decrypt(_context(name), stored.sealed) if stored else None
         return None if plain is None else plain.decode()
 
     def set(self, name: str, value: str) -> Deferred[None]:
-        sealed = self._ring.encrypt(f"secret {name}", value.encode())
+        sealed = self._ring.encrypt(_context(name), value.encode())
         return self._stored.put(name, _Stored(sealed, timestamp(self._clock.seconds())))
 
     def delete(self, name: str) -> Deferred[None]:
@@ -42,3 +49,27 @@ class Secrets:
     def updated(self) -> dict[str, str]:
         """When each secret that a client set was last set."""
         return {name: stored.updated_at for name, stored in self._stored.all.items() if not is_internal(name)}
+
+    async def references(self) -> Counter[str]:
+        return Counter(key_id(stored.sealed) for stored in self._stored.all.values())
+
+    async def renew(self) -> int:
+        names = self._outdated(self._stored.all)
+        for start in range(0, len(names), RENEWAL_BATCH):
+            await self._stored.change(partial(self._renewed, names[start : start + RENEWAL_BATCH]))
+        return len(names)
+
+    def _outdated(self, names: Iterable[str]) -> list[str]:
+        stored = self._stored.all
+        return [name for name in names if name in stored and not self._ring.is_current(stored[name].sealed)]
+
+    def _renewed(self, names: list[str]) -> dict[str, _Stored]:
+        old = {name: self._stored.all[name] for name in self._outdated(names)}
+        return {
+            name: replace(stored, sealed=self._ring.renewed(_context(name), stored.sealed))
+            for name, stored in old.items()
+        }
+
+
+def _context(name: str) -> str:
+    return f"secret {name}"

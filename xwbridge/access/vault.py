@@ -26,6 +26,7 @@ from xwbridge.wire import json
 from xwbridge.wire.shapes import Shape, timestamp
 
 T = TypeVar("T")
+Phase = Literal["secrets", "mailbox", "verify"]
 
 _ROW = "instance"
 
@@ -37,7 +38,7 @@ class Job(Shape, frozen=True):
 
     id: str
     target_key_id: str
-    phase: Literal["secrets", "mailbox", "verify"]
+    phase: Phase
     status: Literal["running", "failed", "completed"]
     changed: int
     error: str | None = None
@@ -49,7 +50,15 @@ class Keys(Shape, frozen=True):
     revision: int = 1
     #: By key id, in epoch seconds.
     retire_after: dict[str, float] = {}
+    #: Oldest first. Only the last can be unfinished.
     jobs: tuple[Job, ...] = ()
+
+    @property
+    def open_job(self) -> Job | None:
+        return self.jobs[-1] if self.jobs and self.jobs[-1].status != "completed" else None
+
+    def ring(self, target: Target) -> Material:
+        return self.encryption if target == "encryption" else self.signing
 
 
 class _Stored(Shape, frozen=True):
@@ -84,11 +93,7 @@ class UnfitBackup(Exception):
 class Vault:
     """Make it before the reactor runs. Raises `WrongRootKey`, or another `ConfigError`."""
 
-    def __init__(self, clock: Any, database: Any, data_dir: Any = None) -> None:
-        if data_dir is None:  # Until tap.py passes its database.
-            self.__init__(clock, own := Database(clock, database / "vault"), database)  # type: ignore[misc]
-            own.close()
-            return
+    def __init__(self, clock: Any, database: Database, data_dir: Path) -> None:
         self._clock = clock
         is_new = stored_instance_id(database) is None
         self._root = root_ring(data_dir, may_create=is_new)

@@ -10,13 +10,14 @@ from contextlib import suppress
 from secrets import token_hex
 from typing import Any, BinaryIO, TypeVar
 
-from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, exists, insert, select, update
 from twisted.application.service import Service
 from twisted.internet.defer import CancelledError, Deferred
 
 from xwbridge.storage.blobs import Blobs
 from xwbridge.storage.database import Database, StorageFailure
-from xwbridge.storage.schema.files import loose_blobs
+from xwbridge.storage.schema.files import entries, loose_blobs, objects
+from xwbridge.storage.schema.management import placed_folders
 from xwbridge.wire.parallel import gather
 from xwbridge.wire.waiting import spawn
 
@@ -78,6 +79,16 @@ class Backends(Service):
             self._timer.reset(SWEEP_DELAY_SECONDS)
         return result
 
+    def holdings(self, backend: str) -> Deferred[list[str]]:
+        """In words, the kinds of thing that would be lost with a back end."""
+        return self._database.read(_holdings_txn, backend, self._clock.seconds())
+
+    async def vacate(self, backend: str) -> None:
+        """Delete what awaits deletion, or give it up if the back end no longer answers."""
+        await self._sweep_one(backend)
+        due = delete(loose_blobs).where(_due(backend, self._clock.seconds()))
+        await self._database.write(lambda connection: connection.execute(due))
+
     def startService(self) -> None:
         super().startService()
         self._timer = self._clock.callLater(0, self._start_sweep)
@@ -100,11 +111,14 @@ class Backends(Service):
             self._timer = self._clock.callLater(delay, self._start_sweep)
 
     async def _sweep(self) -> None:
-        for backend, blobs in self.stores.items():
-            with suppress(StorageFailure):  # Logged where it arose. The next sweep tries again.
-                while keys := await self._database.read(_due_txn, backend, self._clock.seconds()):
-                    await gather(blobs.delete, keys, PARALLEL_WRITES)
-                    await self._database.write(_forget_txn, keys)
+        for backend in list(self.stores):
+            await self._sweep_one(backend)
+
+    async def _sweep_one(self, backend: str) -> None:
+        with suppress(StorageFailure):  # Logged where it arose. The next sweep tries again.
+            while keys := await self._database.read(_due_txn, backend, self._clock.seconds()):
+                await gather(self[backend].delete, keys, PARALLEL_WRITES)
+                await self._database.write(_forget_txn, keys)
 
 
 def release_txn(
@@ -130,6 +144,19 @@ def _give_up_txn(connection: Connection, keys: list[str]) -> None:
     connection.execute(update(loose_blobs).where(loose_blobs.c.key.in_(keys)).values(delete_at=0))
 
 
+def _due(backend: str, now: float) -> ColumnElement[bool]:
+    return (loose_blobs.c.backend == backend) & (loose_blobs.c.delete_at <= now)
+
+
 def _due_txn(connection: Connection, backend: str, now: float) -> Sequence[str]:
-    due = (loose_blobs.c.backend == backend) & (loose_blobs.c.delete_at <= now)
-    return connection.scalars(select(loose_blobs.c.key).where(due).limit(SWEEP_BATCH)).all()
+    return connection.scalars(select(loose_blobs.c.key).where(_due(backend, now)).limit(SWEEP_BATCH)).all()
+
+
+def _holdings_txn(connection: Connection, backend: str, now: float) -> list[str]:
+    kinds = {
+        "objects or open uploads": (objects.c.backend == backend) & (objects.c.status != "ended"),
+        "entries of contexts or skills": entries.c.backend == backend,
+        "artifacts": placed_folders.c.backend == backend,
+        "unfinished writes": (loose_blobs.c.backend == backend) & (loose_blobs.c.delete_at > now),
+    }
+    return [kind for kind, held in kinds.items() if connection.scalar(select(exists().where(held)))]

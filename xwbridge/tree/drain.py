@@ -1,5 +1,6 @@
 """Lets the calls in flight finish when the daemon stops."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -42,13 +43,16 @@ class InFlight:
 class Drain(MultiService):
     """Holds the service of the turns, which may call tools until they end. Both get the same `seconds`."""
 
-    def __init__(self, clock: Any, calls: InFlight, seconds: float, turns: IService) -> None:
+    def __init__(
+        self, clock: Any, calls: InFlight, seconds: Callable[[], float] | float, turns: IService
+    ) -> None:
         super().__init__()
         self._clock, self._calls, self._seconds = clock, calls, seconds
         self.addService(turns)
 
     def stopService(self) -> Deferred[None]:
-        return Deferred.fromCoroutine(self._drain(self._clock.seconds() + self._seconds))
+        seconds = self._seconds() if callable(self._seconds) else self._seconds  # Until tap.py passes one.
+        return Deferred.fromCoroutine(self._drain(self._clock.seconds() + seconds))
 
     async def _drain(self, deadline: float) -> None:
         await super().stopService()

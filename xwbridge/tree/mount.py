@@ -34,6 +34,8 @@ class Mount:
         #: Why the last fetch failed, if it did.
         self.failure: HtbpError | None = None
         self.closed = Latch[None]()
+        #: How long fetched commands are used.
+        self.cache_seconds: float = CACHE_SECONDS
         self._clock = clock
         self._changed: Callable[[Mount], None] = lambda _: None
         self._closing = False
@@ -133,7 +135,7 @@ class Mount:
             log.warn("{path} cannot list its tools: {reason}", path=self.path, reason=failure.message)
         self.failure, self._fetch, self.stale = failure, None, fetch.overtaken
         self._patience = PATIENCE_AFTER_FAILURE_SECONDS if failure else PATIENCE_SECONDS
-        self._timer = self._clock.callLater(BACK_OFF_SECONDS if failure else CACHE_SECONDS, self.expire)
+        self._timer = self._clock.callLater(BACK_OFF_SECONDS if failure else self.cache_seconds, self.expire)
         self._changed(self)
         fetch.done.fire(None)
 

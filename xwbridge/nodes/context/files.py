@@ -16,9 +16,10 @@ from xwbridge.tree.commands import Call, Command, declared_commands
 from xwbridge.tree.errors import conflict, denied, invalid, unavailable
 from xwbridge.tree.node import Handler, Node
 from xwbridge.tree.paging import Pager
+from xwbridge.tunables import Current, Tunables
 from xwbridge.wire.shapes import Shape
 
-#: Anything larger is fetched by link.
+#: The most that a skill's document, or a device's file, gives without a link.
 INLINE_BYTES = 1 << 20
 #: How often to start again when another writer replaces an entry under us.
 ATTEMPTS = 8
@@ -34,11 +35,16 @@ class Ref(Shape, frozen=True, array_like=True):
 
 
 class Links:
-    def __init__(self, vault: Vault, seconds: float) -> None:
-        self._vault, self._seconds = vault, seconds
+    def __init__(self, vault: Vault, tunables: Current | float) -> None:
+        tunables = tunables if callable(tunables) else Tunables  # Until tap.py passes a function.
+        self._vault, self._tunables = vault, tunables
+
+    def needed_for(self, entry: Entry) -> bool:
+        return entry.size > self._tunables().ref_threshold_bytes
 
     def to(self, ref: Ref, call: Call) -> dict[str, str]:
-        return {"$ref": f"{call.base_url()}/~ref/{self._vault.seal('ref', ref, self._seconds)}"}
+        token = self._vault.seal("ref", ref, self._tunables().ref_ttl_sec)
+        return {"$ref": f"{call.base_url()}/~ref/{token}"}
 
     def read(self, token: str) -> Ref | None:
         return self._vault.unseal("ref", token, Ref)
@@ -110,7 +116,7 @@ class ShelfNode(FilesNode):
         raise unavailable(f"The bytes of `{path}` cannot be found in the storage", retryable=True)
 
     def _may_inline(self, entry: Entry) -> bool:
-        return entry.size <= INLINE_BYTES
+        return not self._links.needed_for(entry)
 
 
 @contextmanager

@@ -116,5 +116,13 @@ class Mounts:
         return credentials.access_key_id.strip(), credentials.secret_access_key.strip()
 
 
+def pinned_backend(node: Node) -> str | None:
+    """The platform's back end that a node stands on, if any."""
+    if node.kind not in ("context", "skillhub") or node.device:
+        return None
+    config = parse(json.encode({k: v for k, v in (node.config or {}).items() if k != "kind"}), Config)
+    return _provider_config(config, _Platform).backend_id if config.provider in PLATFORM_PROVIDERS else None
+
+
 def _provider_config(config: Config, shape: type[T]) -> T:
     return parse(json.encode(config.provider_config or {}), shape, "providerConfig")

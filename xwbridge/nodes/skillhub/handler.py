@@ -168,6 +168,10 @@ class SkillHub(ShelfNode):
             passed, after = "", listing.resume
         return Page(hits, self._pager.cursor(name, f"\n{after}"))
 
+    def _may_inline(self, entry: Entry) -> bool:
+        is_document = entry.path.partition("/")[2] == DOCUMENT  # Listings need its text.
+        return entry.size <= INLINE_BYTES if is_document else super()._may_inline(entry)
+
     async def _summary(self, folder: str) -> Summary | None:
         entry = await self._shelf().stat(folder + DOCUMENT)
         if entry and (known := self._summaries.get((entry.path, entry.version))):

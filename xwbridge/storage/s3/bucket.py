@@ -32,7 +32,7 @@ class Keys:
 
 class Bucket:
     def __init__(self, client: S3Client, location: Location, prefix: str) -> None:
-        self._client, self._location = client, location
+        self._client, self.location = client, location
         self.prefix = f"{prefix.strip('/')}/".lstrip("/")
 
     async def put(self, key: str, content: bytes | BinaryIO) -> int:
@@ -60,7 +60,7 @@ class Bucket:
 
     async def copy_onto_itself(self, key: str, headers: Mapping[str, str]) -> Response:
         """The way to change an object's metadata."""
-        source = self._location.path(self.prefix + key)
+        source = self.location.path(self.prefix + key)
         copy = {"x-amz-copy-source": source, "x-amz-metadata-directive": "REPLACE"}
         return await self.request("PUT", key, {**headers, **copy}, b"")
 
@@ -77,7 +77,7 @@ class Bucket:
             "delimiter": "/" if one_level else "",
         }
         given = {name: value for name, value in query.items() if value}
-        return self._read_keys((await self._client.request(self._location, "GET", "", query=given)).body)
+        return self._read_keys((await self._client.request(self.location, "GET", "", query=given)).body)
 
     async def request(
         self,
@@ -90,7 +90,7 @@ class Bucket:
         """Raises `NoSuchBlob` if the object is absent, or is not the one that a condition names."""
         try:
             return await self._client.request(
-                self._location, method, self.prefix + key, headers=headers, body=body, receive=receive
+                self.location, method, self.prefix + key, headers=headers, body=body, receive=receive
             )
         except Refused as refusal:
             if refusal.status in (404, 412) and refusal.code != "NoSuchBucket":

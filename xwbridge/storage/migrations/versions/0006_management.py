@@ -12,3 +12,8 @@ def upgrade() -> None:
         op.create_table(
             name, Column("id", String, primary_key=True), Column("body", LargeBinary, nullable=False)
         )
+    op.create_table(
+        "placed_folders",
+        Column("folder", String().with_variant(String(collation="C"), "postgresql"), primary_key=True),
+        Column("backend", String, primary_key=True),
+    )

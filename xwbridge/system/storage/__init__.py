@@ -1,0 +1,1 @@
+"""`system/storage`: where the bytes of objects, contexts and artifacts are kept."""
