@@ -1,0 +1,148 @@
+"""Sessions on two real replicas, with every request sent to the one that does not own the session."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support import eventually, scripted_agent
+from tests.support.app import TRANSPORTS, App
+from tests.support.cluster import Replicas
+from tests.support.daemon import ADMIN_KEY, APP_KEY
+from tests.support.htbp import Client, allow
+
+pytestmark = pytest.mark.programs
+
+
+def words(count):
+    return "".join(f"w{number} " for number in range(count))
+
+
+def agent_in(directory):
+    return {"agent": scripted_agent.settings(directory / "agent", "--name", "gemini")}
+
+
+def threads_on(replicas):
+    """One thread, as seen through each replica."""
+    here = App(replicas[0]).thread("agent")
+    return here, App(replicas[1]).thread("agent", here.id)
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory, postgres, redis, seaweedfs):
+    directory = tmp_path_factory.mktemp("sessions")
+    with Replicas(directory, postgres, redis, seaweedfs, providers=agent_in(directory)) as daemons:
+        yield daemons
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_a_message_continues_the_session_from_any_replica(pair, transport):
+    here, _ = threads_on(pair)
+    first = here.say("SAY apricot")
+    there = App(pair[1], transport).thread("agent", here.id).say("RECALL")
+
+    assert json.loads(there["output"]) == ["SAY apricot"]
+    assert there["remoteWorkingDirectory"] == first["remoteWorkingDirectory"]
+
+
+def test_the_same_request_at_both_replicas_runs_once(pair):
+    threads = threads_on(pair)
+    turns = [thread.send("STREAM 10 20", clientRequestId="once") for thread in threads]
+
+    assert [turn.text for turn in turns] == [words(10)] * 2
+    assert threads[1].call("session.get")["turnCount"] == 1
+
+
+def test_attach_and_cancel_reach_the_owner(pair):
+    here, there = threads_on(pair)
+    turn = here.send("STREAM 1000 20")
+    turn.until("delta")
+    watcher = there.request("session.attach")
+    watcher.until("delta")
+
+    assert there.cancel()["cancelled"] is True
+    assert (watcher.result["status"], watcher.text) == ("cancelled", turn.text)
+
+
+def test_a_question_is_listed_and_answered_anywhere(pair):
+    here, there = threads_on(pair)
+    turn = here.send("ASK deploy", canApprove=True)
+    answer = {"sessionId": here.id, "approvalId": turn.until("approval")["approvalId"], "decision": "allow"}
+    stranger = Client(pair[1]).mint(allow("agents/**", "read", "call")).key
+
+    assert there.app.call("session.list")["items"][0]["status"] == "waiting"
+    for key, accepted in ((stranger, False), (ADMIN_KEY, True), (APP_KEY, False)):
+        assert App(pair[1], key=key).call("session.approve", **answer) == {"accepted": accepted}
+    assert turn.result["output"] == "allow"
+    assert (here.say("ASK again")["status"], there.say("yes")["output"]) == ("waiting", "allow")
+
+
+def test_errors_and_a_keys_limits_cross_unchanged(pair):
+    here, there = threads_on(pair)
+    here.say("hello")
+    narrow = Client(pair[1]).mint(allow("agents/other", "read", "call"), owner="app").key
+
+    assert "taskPrompt" in there.send("").error["message"]
+    assert App(pair[1], key=narrow).thread("agent", here.id).send("RECALL").error["code"] == -32003
+
+
+def test_a_closed_session_is_free_for_another_replica(pair):
+    here, there = threads_on(pair)
+    first = here.say("SAY apricot")
+    assert there.close()["closed"] is True
+    again = there.say("RECALL")
+
+    assert again["output"] == "[]"
+    assert again["turnId"] != first["turnId"]
+
+
+def test_an_artifact_is_downloaded_from_any_replica(pair, tmp_path):
+    here, there = threads_on(pair)
+    workspace, content = Path(here.say("hello")["remoteWorkingDirectory"]), os.urandom(1 << 20)
+    turn = there.send(f"WAIT {tmp_path / 'go'}")
+    turn.until("delta")
+    (workspace / "deck.pptx").write_bytes(content)
+    (tmp_path / "go").touch()
+    [artifact] = turn.result["artifacts"]
+
+    assert artifact["downloadUrl"].startswith(pair[1].url)
+    assert pair[1].http("GET", artifact["downloadUrl"]).body == content
+
+
+def test_when_the_owner_dies_another_takes_over_with_the_history(tmp_path, postgres, redis):
+    with Replicas(tmp_path, postgres, redis, providers=agent_in(tmp_path)) as replicas:
+        here, there = threads_on(replicas)
+        here.say("SAY the code is 4711")
+        turn = there.send("STREAM 1000 20", clientRequestId="cut")
+        turn.until("delta")
+        replicas[0].stop(signal.SIGKILL)
+
+        assert turn.error["data"]["code"] == "REPLICA_LOST"
+        again = there.send("STREAM 1000 20", clientRequestId="cut")
+        assert (again.result["status"], again.text.startswith(turn.text)) == ("interrupted", True)
+        following = there.send("INSPECT")
+        assert "the code is 4711" in following.text
+        assert following.result["continuedFromTranscript"] is True
+
+
+def test_a_turn_behind_a_remote_provider_survives_its_replica(tmp_path, start_daemon, postgres, redis):
+    back = start_daemon(providers=agent_in(tmp_path))
+    adapter = {"protocol": "adapter", "url": f"ws://127.0.0.1:{back.port}/acp", "token_env": "BACK"}
+    with Replicas(tmp_path, postgres, redis, env={"BACK": APP_KEY}, providers={"agent": adapter}) as replicas:
+        here, there = threads_on(replicas)
+        here.send("STREAM 40 50").until("delta")
+        replicas[0].stop(signal.SIGKILL)
+
+        eventually(lambda: there.app.call("session.list")["items"][0]["status"] == "idle", 60, pause=0.2)
+        assert there.request("session.attach").text == words(40)
+        assert json.loads(there.say("RECALL")["output"]) == ["STREAM 40 50"]
+
+
+def test_a_turn_waits_out_a_restart_of_postgresql(pair, postgres):
+    here, _ = threads_on(pair)
+    turn = here.send("STREAM 100 20")
+    turn.until("delta")
+    postgres.restart()
+    assert turn.text == turn.result["output"] == words(100)
