@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -44,6 +45,7 @@ from xwbridge.nodes.device.delivery import Courier
 from xwbridge.nodes.device.handlers import open_for_device
 from xwbridge.nodes.device.hub import Hub
 from xwbridge.nodes.device.mailbox.mailbox import Mailbox
+from xwbridge.nodes.device.mailbox.sealed import SealedOperations
 from xwbridge.nodes.device.roster import Roster
 from xwbridge.nodes.directory import DIRECTORY
 from xwbridge.nodes.http import http_kind
@@ -62,8 +64,9 @@ from xwbridge.providers.adapter import AdapterProvider
 from xwbridge.providers.codex import CodexProvider
 from xwbridge.providers.openclaw import OpenClawProvider
 from xwbridge.storage.audit import AuditTrail
-from xwbridge.storage.backends import LOCAL, S3, SWEEP_SECONDS, Backends
+from xwbridge.storage.backends import LOCAL, S3, SWEEP_SECONDS
 from xwbridge.storage.blobs_local import LocalBlobs
+from xwbridge.storage.blobs_placed import PlacedBlobs
 from xwbridge.storage.blobs_spool import Spool
 from xwbridge.storage.cluster import Cluster
 from xwbridge.storage.cluster.replica import CHANNEL_PATH, Replica
@@ -73,12 +76,17 @@ from xwbridge.storage.s3.client import S3Client
 from xwbridge.storage.workers import Workers
 from xwbridge.system.annotations import AnnotationCommands
 from xwbridge.system.audit import AuditCommands
+from xwbridge.system.config import Configuration
 from xwbridge.system.federation import FederationCommands
 from xwbridge.system.keys import KeyCommands
 from xwbridge.system.plugins import PluginCommands
 from xwbridge.system.registry import RegistryCommands
+from xwbridge.system.rings import RingCommands
+from xwbridge.system.rotation import Rotation
 from xwbridge.system.secrets import SecretCommands
 from xwbridge.system.status import StatusCommands
+from xwbridge.system.storage.catalogue import Buckets
+from xwbridge.system.storage.commands import StorageCommands
 from xwbridge.system.store.capabilities import Capabilities
 from xwbridge.system.store.handler import Store
 from xwbridge.tree.answers import Answers
@@ -97,6 +105,7 @@ from xwbridge.tree.registry import Registry
 from xwbridge.tree.search import Search
 from xwbridge.tree.tree import Tree
 from xwbridge.tree.upstreams import Upstreams
+from xwbridge.tunables import Tunables
 from xwbridge.web.artifacts import ArtifactResource
 from xwbridge.web.cluster import ChannelResource
 from xwbridge.web.devices import device_routes
@@ -113,6 +122,7 @@ from xwbridge.web.tree import TreeResource
 from xwbridge.web.uploads import UploadResource
 from xwbridge.welcome import Welcome
 from xwbridge.wire.http import HttpClient
+from xwbridge.wire.periodic import Periodic
 
 FILE_THREADS = 8
 
@@ -164,20 +174,25 @@ def _build(options: Any) -> IService:
     daemon.addService(cluster)
     daemon.addService(trail := AuditTrail(reactor, database))
     daemon.addService(LagProbe(reactor))
-    tree, calls = _tool_tree(
-        reactor, settings, database, cluster, data_dir, keyring, files, blobs, trail, daemon, routes
+    live = Configuration(database)
+    tree, calls, artifact_blobs = _tool_tree(
+        reactor, settings, live, database, cluster, data_dir, keyring, files, blobs, trail, daemon, routes
     )
 
     home = settings.workspace_dir or data_dir.with_name(f"{data_dir.name}-workspaces")
     workspaces = Workspaces(reactor, files, home, settings.workspace_roots, data_dir)
-    artifacts = Artifacts(workspaces, files, blobs, data_dir)
+    artifacts = Artifacts(workspaces, files, artifact_blobs, data_dir)
     providers = {
         name: _provider(reactor, name, each, workspaces.launch_directory, data_dir, files)
         for name, each in wanted.items()
     }
     timeouts = Timeouts(settings.turn_timeout_seconds, settings.approval_timeout_seconds)
     runner = Runner(reactor, providers, workspaces, database)
-    sessions = Sessions(database, cluster, runner, artifacts, timeouts, settings.drain_seconds)
+
+    def drain_seconds() -> float:
+        return live.current().shutdown_drain_sec or settings.drain_seconds
+
+    sessions = Sessions(database, cluster, runner, artifacts, timeouts, drain_seconds)
     retention = Retention(reactor, settings.retention_days, database, sessions, workspaces, artifacts)
     routes |= _app_routes(reactor, providers, sessions, database, cluster, artifacts, scrubber)
     routes["/metrics"] = MetricsResource(
@@ -186,13 +201,19 @@ def _build(options: Any) -> IService:
 
     origins = Origins(settings.allowed_origins, settings.public_url)
     site = Site(reactor, routes, tree, keyring, origins, settings.public_url)
+    live.watch(partial(_set_public_url, site, settings))
     listener: Listener = Listener(reactor, options["listen"], site)
     welcome = Welcome(lambda: listener.url, list(providers.values()), keyring.files)
-    drain = Drain(reactor, calls, settings.drain_seconds, sessions)
+    drain = Drain(reactor, calls, drain_seconds, sessions)
     for service in (_together(providers.values()), drain, retention, listener, welcome):
         daemon.addService(service)
     gc.freeze()  # What exists by now lives for good, so the collector need never look at it again.
     return daemon
+
+
+def _set_public_url(site: Site, settings: config.Settings, tunables: Tunables) -> None:
+    site.public_url = tunables.canonical_origin or settings.public_url.rstrip("/")
+    site.origins = Origins(settings.allowed_origins, site.public_url)
 
 
 def _provider(
@@ -253,6 +274,7 @@ def _app_routes(
 def _tool_tree(
     reactor: Any,
     settings: config.Settings,
+    live: Configuration,
     database: Database,
     cluster: Cluster,
     data_dir: Path,
@@ -262,8 +284,8 @@ def _tool_tree(
     trail: AuditTrail,
     daemon: Daemon,
     routes: dict[str, Resource],
-) -> tuple[Resource, InFlight]:
-    """Adds the tree's services and fixed routes. Returns the resource for every other path, and its calls."""
+) -> tuple[Resource, InFlight, PlacedBlobs]:
+    """Adds the tree's services and fixed routes. Returns its resource, its calls, and artifacts' home."""
     vault = Vault(reactor, database, data_dir)
     secrets, pager = Secrets(reactor, database, vault), Pager(vault)
     upstreams = Upstreams(reactor, secrets)
@@ -271,9 +293,10 @@ def _tool_tree(
     storage = settings.storage
     http = HttpClient(reactor)  # For what only an admin can name: buckets and plugins.
     s3 = S3Client(reactor, files, http)
-    buckets = {S3: configured_bucket(s3, storage.s3)} if storage.s3 else {}
-    backends = Backends(reactor, database, {LOCAL: blobs, **buckets}, S3 if buckets else LOCAL)
-    links = Links(vault, storage.ref_seconds)
+    provided = {S3: configured_bucket(s3, storage.s3)} if storage.s3 else {}
+    buckets = Buckets(reactor, database, vault, s3, {LOCAL: blobs, **provided})
+    backends = buckets.backends
+    links = Links(vault, live.current)
     library = Library(Mounts(reactor, database, backends, s3, upstreams), links, pager)
     plugins = Plugins(database, keyring, secrets, upstreams, PluginClient(http))
     store = Store(reactor, database, backends, vault, storage)
@@ -306,16 +329,22 @@ def _tool_tree(
     registry.declare_builtin("plugin", PluginCommands(reactor, plugins, pager))
     registry.declare_builtin("audit", AuditCommands(trail, pager))
     registry.declare_builtin("store", store)
+    registry.declare_builtin("config", live)
+    registry.declare_builtin("storage", StorageCommands(buckets, registry))
+    operations = SealedOperations(database, vault.encryption)
+    rotation = Rotation(reactor, vault, [secrets, buckets], operations, replicated=database.shared)
+    registry.declare_builtin("keys", RingCommands(vault, rotation))
     for path, server in settings.mcp_servers.items():
         registry.declare(path, "mcp", server.description or path, StdioServer(reactor, path, server))
 
     routes["/~mcp"] = McpResource(reactor, Projection(reactor, tree, remotes, guide, search, answers))
     routes[CALLBACK_PATH] = OAuthCallback(grants)
-    probes = {"database": partial(probe_database, database)} | {n: b.probe for n, b in buckets.items()}
-    probes |= cluster.probes
+    probes = ChainMap(buckets.probes, {"database": partial(probe_database, database), **cluster.probes})
     routes |= health_routes(reactor, vault.instance_id, probes, is_draining=lambda: not daemon.running)
     daemon.addService(backends)
-    daemon.addService(TimerService(SWEEP_SECONDS, store.uploads.clean_up))
+    daemon.addService(rotation)
+    daemon.addService(cleaning := Periodic(reactor, store.uploads.clean_up, at_once=True))
+    live.watch(lambda now: cleaning.every(now.store_cleanup_interval_sec))
     daemon.addService(TimerService(SWEEP_SECONDS, mailbox.clean_up))
     daemon.addService(registry)
     roster = Roster(reactor, database, registry, registrar, hub, settings.devices.reclaim_seconds)
@@ -324,7 +353,7 @@ def _tool_tree(
     resource = TreeResource(tree, remotes, guide, search, feedback, registrar, answers)
     routes["/~ref/"] = EntryLink(links, registry)
     routes |= _store_routes(store, capabilities, files, blobs, resource)
-    return resource, tree.in_flight
+    return resource, tree.in_flight, PlacedBlobs(database, backends)
 
 
 def _store_routes(

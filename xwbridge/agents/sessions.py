@@ -1,7 +1,7 @@
 """All sessions: finds them, brings them back after a restart, and drains them before one."""
 
 from collections import Counter, OrderedDict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 from weakref import WeakValueDictionary
@@ -47,7 +47,7 @@ class Sessions(Service):
         runner: Runner,
         artifacts: Artifacts,
         timeouts: Timeouts,
-        drain_seconds: float,
+        drain_seconds: Callable[[], float],
     ) -> None:
         self._clock, self._database, self._cluster = runner.clock, database, cluster
         self._runner, self._artifacts = runner, artifacts
@@ -211,8 +211,8 @@ class Sessions(Service):
             if turn.phase is Phase.QUEUED or turn.questions:
                 self._let_go(turn)
         if count := len(self._turns()):
-            log.info("Waiting up to {limit:g} s for {count} turns", limit=self._drain_seconds, count=count)
-            await self._wait_for_turns(self._drain_seconds)
+            log.info("Waiting up to {limit:g} s for {count} turns", limit=self._drain_seconds(), count=count)
+            await self._wait_for_turns(self._drain_seconds())
         for turn in self._turns():
             self._let_go(turn)
         await self._wait_for_turns(CANCEL_GRACE_SECONDS)
