@@ -17,6 +17,8 @@ AnyRow = Row[*tuple[Any, ...]]
 
 PAGE_BYTES = 1 << 20
 TURNS_BYTES = 16 << 20
+#: For rows that are read only up to a budget. PostgreSQL would otherwise send them all at once.
+_STREAMED = {"stream_results": True, "max_row_buffer": 64}
 
 
 @frozen
@@ -85,7 +87,9 @@ def unfinished_turns(connection: Connection, key: int) -> list[StoredTurn]:
 def latest_turns(connection: Connection, key: int, after: int, up_to: int, limit: int) -> list[StoredTurn]:
     """Oldest first. Older ones are left out once `TURNS_BYTES` have been read."""
     query = _turns.where(turns.c.session == key, turns.c.number > after, turns.c.number <= up_to)
-    with connection.execute(query.order_by(turns.c.number.desc()).limit(limit)) as rows:
+    with connection.execute(
+        query.order_by(turns.c.number.desc()).limit(limit), execution_options=_STREAMED
+    ) as rows:
         return [_turn(row) for row in _within(rows, TURNS_BYTES)][::-1]
 
 
@@ -97,7 +101,7 @@ def turn_for_request(connection: Connection, key: int, client_request_id: str) -
 def updates_after(connection: Connection, key: int, seq: int) -> list[Update]:
     """The next page."""
     query = select(updates.c.seq, updates.c.body).where(updates.c.session == key, updates.c.seq > seq)
-    with connection.execute(query.order_by(updates.c.seq).limit(1000)) as rows:
+    with connection.execute(query.order_by(updates.c.seq).limit(1000), execution_options=_STREAMED) as rows:
         return [(row.seq, row.body) for row in _within(rows, PAGE_BYTES)]
 
 
