@@ -43,16 +43,13 @@ class InFlight:
 class Drain(MultiService):
     """Holds the service of the turns, which may call tools until they end. Both get the same `seconds`."""
 
-    def __init__(
-        self, clock: Any, calls: InFlight, seconds: Callable[[], float] | float, turns: IService
-    ) -> None:
+    def __init__(self, clock: Any, calls: InFlight, seconds: Callable[[], float], turns: IService) -> None:
         super().__init__()
         self._clock, self._calls, self._seconds = clock, calls, seconds
         self.addService(turns)
 
     def stopService(self) -> Deferred[None]:
-        seconds = self._seconds() if callable(self._seconds) else self._seconds  # Until tap.py passes one.
-        return Deferred.fromCoroutine(self._drain(self._clock.seconds() + seconds))
+        return Deferred.fromCoroutine(self._drain(self._clock.seconds() + self._seconds()))
 
     async def _drain(self, deadline: float) -> None:
         await super().stopService()

@@ -16,7 +16,7 @@ from xwbridge.tree.commands import Call, Command, declared_commands
 from xwbridge.tree.errors import conflict, denied, invalid, unavailable
 from xwbridge.tree.node import Handler, Node
 from xwbridge.tree.paging import Pager
-from xwbridge.tunables import Current, Tunables
+from xwbridge.tunables import Current
 from xwbridge.wire.shapes import Shape
 
 #: The most that a skill's document, or a device's file, gives without a link.
@@ -35,8 +35,7 @@ class Ref(Shape, frozen=True, array_like=True):
 
 
 class Links:
-    def __init__(self, vault: Vault, tunables: Current | float) -> None:
-        tunables = tunables if callable(tunables) else Tunables  # Until tap.py passes a function.
+    def __init__(self, vault: Vault, tunables: Current) -> None:
         self._vault, self._tunables = vault, tunables
 
     def needed_for(self, entry: Entry) -> bool:
