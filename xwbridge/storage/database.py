@@ -75,6 +75,10 @@ class Database:
             self.close()
             raise ConfigError(f"{self._driver.name}: {self._complaint or error}") from None
 
+    @property
+    def pending_writes(self) -> int:
+        return self._writer.unfinished
+
     def write(self, transaction: Transaction[P, T], *args: P.args, **kwargs: P.kwargs) -> Deferred[T]:
         """Fires once the commit is on disk. Writes run in order; cancelling stops only the wait."""
         return self._writer.run(self._run, self._driver.begin_write, transaction, args, kwargs)

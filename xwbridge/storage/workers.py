@@ -25,12 +25,12 @@ class Workers:
         self._reactor, self._name, self._size = reactor, name, size
         self._jobs: SimpleQueue[tuple[Deferred[Any], Callable[[], object]] | None] = SimpleQueue()
         self._threads: list[Thread] = []
-        self._unfinished = 0
+        self.unfinished = 0
 
     def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Deferred[T]:
         """Cancelling stops the wait; the work still runs."""
-        self._unfinished += 1
-        if len(self._threads) < min(self._unfinished, self._size):
+        self.unfinished += 1
+        if len(self._threads) < min(self.unfinished, self._size):
             self._threads.append(thread := Thread(target=self._serve, name=self._name, daemon=True))
             thread.start()
         done: Deferred[T] = Deferred()
@@ -53,7 +53,7 @@ class Workers:
             del job, outcome  # Or an idle thread would hold on to a large body.
 
     def _finish(self, done: Deferred[Any], outcome: object) -> None:
-        self._unfinished -= 1
+        self.unfinished -= 1
         done.callback(outcome)
 
 
