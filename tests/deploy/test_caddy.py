@@ -1,42 +1,15 @@
 """The shipped Caddyfile, in a real Caddy."""
 
-import contextlib
-import copy
-import subprocess
 import uuid
 
 import pytest
 
-from tests.deploy.units import SYSTEMD
-from tests.support import PROGRAMS, eventually, free_port, scripted_agent
+from tests.support import eventually, free_port, scripted_agent
 from tests.support.app import STREAMING, App
+from tests.support.caddy import behind_caddy
 from tests.support.daemon import ADMIN_KEY, APP_KEY, Daemon
 
 pytestmark = pytest.mark.programs
-
-
-@contextlib.contextmanager
-def behind_caddy(daemon, directory):
-    """The daemon as a client sees it through Caddy. Its `log` is Caddy's."""
-    front = copy.copy(daemon)
-    front.port, front.directory = free_port(), directory
-    (directory / "Caddyfile").write_text(
-        (SYSTEMD / "Caddyfile")
-        .read_text()
-        .replace("\tadmin off\n", "\tadmin off\n\tauto_https off\n\tdefault_bind 127.0.0.1\n")
-        .replace("bridge.example.com {", f"{front.url} {{")
-        .replace("127.0.0.1:8787", f"127.0.0.1:{daemon.port}")
-    )
-    with (directory / "log").open("w") as log:
-        command = [PROGRAMS / "caddy/bin/caddy", "run"]
-        caddy = subprocess.Popen(command, cwd=directory, env={"HOME": directory}, stdout=log, stderr=log)
-    try:
-        eventually(lambda: "serving initial configuration" in front.log or caddy.poll())
-        assert caddy.poll() is None, front.log
-        yield front
-    finally:
-        caddy.kill()
-        caddy.wait()
 
 
 @pytest.fixture(scope="module")

@@ -5,11 +5,13 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.support.cluster import shared_services
 from tests.support.daemon import Daemon
 from tests.support.htbp import Client
-from tests.support.s3 import BUCKET, CREDENTIALS, KEY_ID, SECRET, SeaweedFS
+from tests.support.s3 import BUCKET, CREDENTIALS, SeaweedFS
 
 LOCAL = pytest.param("local", id="local")
+#: The whole shared stack: S3, PostgreSQL and Redis.
 S3 = pytest.param("s3", marks=pytest.mark.programs, id="s3")
 #: A bucket that the node itself mounts.
 OWN_BUCKET = pytest.param("bucket", marks=pytest.mark.programs, id="bucket")
@@ -27,18 +29,12 @@ class Place:
     def __init__(self, request, name, **storage):
         self.name, self.prefix = name, unique("platform")
         self.s3 = None if name == "local" else request.getfixturevalue("seaweedfs")
+        env, settings = {}, {}
         if name == "s3":
-            variables = {"access_key_id_env": "S3_ID", "secret_access_key_env": "S3_SECRET"}
-            storage["s3"] = {
-                "endpoint": self.s3.endpoint,
-                "bucket": BUCKET,
-                "prefix": self.prefix,
-                **variables,
-            }
-        env = {"S3_ID": KEY_ID, "S3_SECRET": SECRET}
-        self.daemon = Daemon(
-            request.getfixturevalue("tmp_path_factory").mktemp("daemon"), env, storage=storage
-        )
+            env, settings = shared_services(*map(request.getfixturevalue, ("postgres", "redis")), self.s3)
+            storage["s3"] = settings["storage"]["s3"] | {"prefix": self.prefix}
+        directory = request.getfixturevalue("tmp_path_factory").mktemp("daemon")
+        self.daemon = Daemon(directory, env, **settings | {"storage": storage})
         self.admin = Client(self.daemon)
 
     def config(self, prefix):

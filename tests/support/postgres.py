@@ -21,8 +21,9 @@ _NOBODY = 65534
 class Postgres:
     """It keeps its data and port when started again. Text sorts by language, as on most servers."""
 
-    def __init__(self):
-        self.port = free_port()
+    def __init__(self, fsync=False):
+        """Without `fsync` it still survives its own crash, though not the machine's."""
+        self.port, self._fsync = free_port(), fsync
         self.process = None
         self._numbers = itertools.count()
 
@@ -44,7 +45,7 @@ class Postgres:
 
     def start(self):
         settings = [f"--port={self.port}", "--listen-addresses=127.0.0.1", "--unix-socket-directories="]
-        self.process = self._launch("postgres", "-D", "data", *settings, "--shared-buffers=32MB")
+        self.process = self._launch("postgres", "-D", "data", *settings, f"--fsync={self._fsync}")
         eventually(self._answers, 60, pause=0.05)
 
     def stop(self, how=signal.SIGINT):

@@ -40,6 +40,7 @@ class _Driver(Protocol):
     engine: Engine
     begin_read: str
     begin_write: str
+    begin_start: str
 
     @property
     def errors(self) -> type[Exception]: ...
@@ -93,7 +94,7 @@ class Database:
 
     def at_start(self, transaction: Transaction[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """A write on the calling thread, which blocks: for use before the reactor runs."""
-        return self._run(self._driver.begin_write, transaction, args, kwargs)
+        return self._run(self._driver.begin_start, transaction, args, kwargs)
 
     def close(self) -> None:
         """Waits for the transactions that were already submitted."""
@@ -116,8 +117,9 @@ class Database:
             if complaint != self._complaint:  # An outage is one line, not one for each request.
                 self._complaint = complaint
                 log.error("The database failed: {complaint}", complaint=complaint)
+            if self.shared:
+                self._disconnect()
             kind = CommitUnknown if committing and self.shared else StorageFailure
-            self._disconnect()
             raise kind(f"the bridge's storage failed: {cause}") from None
         self._complaint = ""
         return result

@@ -28,6 +28,11 @@ _SESSION = """
     SET lock_timeout = '15s';
     SET idle_in_transaction_session_timeout = '5s'
 """
+_PATIENCE = """
+    SET LOCAL statement_timeout = '10min';
+    SET LOCAL lock_timeout = '10min';
+    SET LOCAL idle_in_transaction_session_timeout = '30s'
+"""
 
 
 class Postgres:
@@ -35,6 +40,8 @@ class Postgres:
     errors = psycopg.Error
     # Each statement after the lock sees all that earlier writers committed.
     begin_write = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({WRITE_LOCK})"
+    # Replicas that start together wait while the first of them migrates.
+    begin_start = begin_write.replace(";", f"; {_PATIENCE};")
     begin_read = "BEGIN ISOLATION LEVEL REPEATABLE READ"
 
     def __init__(self, url: str) -> None:

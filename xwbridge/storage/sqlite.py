@@ -9,7 +9,7 @@ from sqlalchemy import NullPool, create_engine
 class Sqlite:
     errors = sqlite3.Error
     # One process has the file, and it writes from one thread.
-    begin_write = begin_read = "BEGIN"
+    begin_write = begin_start = begin_read = "BEGIN"
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)

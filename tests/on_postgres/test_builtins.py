@@ -1,0 +1,1 @@
+from tests.system.test_builtins import *  # noqa: F403

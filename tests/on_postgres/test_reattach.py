@@ -1,0 +1,1 @@
+from tests.agents.test_reattach import *  # noqa: F403
