@@ -1,7 +1,7 @@
 """Named secrets, encrypted at rest. No client can read one back."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -40,11 +40,20 @@ class Secrets:
         return None if plain is None else plain.decode()
 
     def set(self, name: str, value: str) -> Deferred[None]:
-        sealed = self._ring.encrypt(_context(name), value.encode())
-        return self._stored.put(name, _Stored(sealed, timestamp(self._clock.seconds())))
+        return self._stored.put(name, self._sealed(name, value))
 
     def delete(self, name: str) -> Deferred[None]:
         return self._stored.change(lambda: {name: None} if name in self._stored.all else {})
+
+    def change(self, name: str, decide: Callable[[], str | None]) -> Deferred[None]:
+        """Commit what `decide` returns, in which None deletes. Within it, `get` is current on any replica."""
+
+        def changes() -> dict[str, _Stored | None]:
+            if (value := decide()) == self.get(name):
+                return {}
+            return {name: None if value is None else self._sealed(name, value)}
+
+        return self._stored.change(changes)
 
     def updated(self) -> dict[str, str]:
         """When each secret that a client set was last set."""
@@ -58,6 +67,9 @@ class Secrets:
         for start in range(0, len(names), RENEWAL_BATCH):
             await self._stored.change(partial(self._renewed, names[start : start + RENEWAL_BATCH]))
         return len(names)
+
+    def _sealed(self, name: str, value: str) -> _Stored:
+        return _Stored(self._ring.encrypt(_context(name), value.encode()), timestamp(self._clock.seconds()))
 
     def _outdated(self, names: Iterable[str]) -> list[str]:
         stored = self._stored.all

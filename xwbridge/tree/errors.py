@@ -4,6 +4,7 @@ from typing import Literal, TypeVar
 
 import msgspec
 
+from xwbridge.storage.database import CommitUnknown, StorageFailure
 from xwbridge.wire import json
 
 T = TypeVar("T")
@@ -50,6 +51,14 @@ class HtbpError(Exception):
         return ErrorBody(self.code, self.message, self.retryable)
 
 
+class NotDispatched(HtbpError):
+    """No frame of the call was written, so it may be queued or tried again."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__("unavailable", f"The call was not sent: {why}", retryable=True)
+        self.why = why
+
+
 def invalid(message: str) -> HtbpError:
     return HtbpError("invalid_argument", message)
 
@@ -69,6 +78,12 @@ def conflict(message: str) -> HtbpError:
 
 def unavailable(message: str, *, retryable: bool = False) -> HtbpError:
     return HtbpError("unavailable", message, retryable=retryable)
+
+
+def storage_error(failure: StorageFailure) -> HtbpError:
+    if isinstance(failure, CommitUnknown):
+        return unavailable(f"The change may or may not have been made: {failure}")
+    return unavailable(f"Nothing was changed: {failure}", retryable=True)
 
 
 def parse(data: bytes | msgspec.Raw, shape: type[T], what: str = "arguments") -> T:

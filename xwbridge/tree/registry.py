@@ -12,7 +12,7 @@ from twisted.logger import Logger
 
 from xwbridge.access.keys import Key
 from xwbridge.config import ConfigError
-from xwbridge.storage.database import Database
+from xwbridge.storage.database import Database, StorageFailure
 from xwbridge.storage.records import Records
 from xwbridge.storage.schema import records
 from xwbridge.tree import paths
@@ -24,6 +24,8 @@ from xwbridge.tree.quota import Quota
 from xwbridge.wire import json
 from xwbridge.wire.shapes import timestamp
 from xwbridge.wire.waiting import spawn
+
+RETRY_SECONDS = 5
 
 log = Logger()
 
@@ -142,7 +144,7 @@ class Registry(Service):
 
         def changes() -> dict[str, Node | None]:
             self._prepared = dict(decide())
-            replaced.extend(self.mounts[path] for path in self._prepared if path in self._stored.all)
+            replaced[:] = (self.mounts[path] for path in self._prepared if path in self._stored.all)
             return {path: new.node if new else None for path, new in self._prepared.items()}
 
         await self._stored.change(changes)
@@ -200,14 +202,20 @@ class Registry(Service):
             left = (
                 datetime.fromisoformat(mount.node.created_at).timestamp() + lifetime - self._clock.seconds()
             )
-            timer = self._clock.callLater(max(0, left), self._lapse, mount)
-            mount.closed.listen(lambda _: timer.active() and timer.cancel())
+            self._lapse_in(max(0, left), mount)
 
-    def _lapse(self, mount: Mount) -> None:
-        lapsing = self._stored.change(
-            lambda: {mount.path: None} if self.mounts.get(mount.path) is mount else {}
-        )
-        lapsing.addErrback(lambda failure: log.failure("An expired node was not removed", failure))
+    def _lapse_in(self, seconds: float, mount: Mount) -> None:
+        timer = self._clock.callLater(seconds, lambda: spawn(self._lapse(mount)))
+        mount.closed.listen(lambda _: timer.active() and timer.cancel())
+
+    async def _lapse(self, mount: Mount) -> None:
+        """Every replica tries, and only the first finds the node."""
+        try:
+            await self._stored.change(
+                lambda: {mount.path: None} if self.mounts.get(mount.path) is mount else {}
+            )
+        except StorageFailure:  # It has been logged.
+            self._lapse_in(RETRY_SECONDS, mount)
 
     def _note_change(self, mount: Mount) -> None:
         (self.stale.add if mount.stale else self.stale.discard)(mount)

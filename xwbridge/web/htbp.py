@@ -7,7 +7,7 @@ from twisted.logger import Logger
 from twisted.web.server import NOT_DONE_YET
 
 from xwbridge.storage.database import StorageFailure
-from xwbridge.tree.errors import STATUS, Code, ErrorBody, HtbpError, unavailable
+from xwbridge.tree.errors import STATUS, Code, ErrorBody, HtbpError, storage_error
 from xwbridge.web.site import JSON, Refusal, Request, Resource
 from xwbridge.wire import json
 from xwbridge.wire.waiting import spawn
@@ -19,7 +19,8 @@ log = Logger()
 
 class HtbpResource(Resource):
     def error_body(self, refusal: Refusal) -> bytes:
-        return json.encode(ErrorBody(_CODES.get(refusal.status, "invalid_argument"), refusal.message))
+        code = _CODES.get(refusal.status, "invalid_argument")
+        return json.encode(ErrorBody(code, refusal.message, retryable=refusal.status == 503))
 
 
 def answer(request: Request, work: Coroutine[Any, Any, None]) -> int:
@@ -39,7 +40,7 @@ async def _report_failure(request: Request, work: Coroutine[Any, Any, None]) -> 
     except HtbpError as error:
         failure = error
     except StorageFailure as error:
-        failure = unavailable(f"Nothing was changed: {error}", retryable=True)
+        failure = storage_error(error)
     except Exception:
         log.failure("A request failed")
         failure = HtbpError("internal", "Internal error; the bridge's log has the details")

@@ -10,7 +10,7 @@ from msgspec import Raw, Struct, field
 from xwbridge.observe import audit
 from xwbridge.storage.database import StorageFailure
 from xwbridge.tree.commands import Arguments, Call, Command
-from xwbridge.tree.errors import HtbpError, unavailable
+from xwbridge.tree.errors import HtbpError, storage_error
 from xwbridge.tree.mcp.arguments import marks_in, problem_with
 from xwbridge.tree.mcp.control import start
 from xwbridge.tree.mcp.projection import Projection, View
@@ -97,7 +97,7 @@ class McpPeer(jsonrpc.ServingPeer):
         except HtbpError as error:
             result = error_result(error)
         except StorageFailure as error:
-            result = error_result(unavailable(f"Nothing was changed: {error}", retryable=True))
+            result = error_result(storage_error(error))
         return _completed(result) if self._modern else result
 
     def check_envelope(self, method: str, params: _Params) -> None:
