@@ -195,9 +195,12 @@ def _build(options: Any) -> IService:
     sessions = Sessions(database, cluster, runner, artifacts, timeouts, drain_seconds)
     retention = Retention(reactor, settings.retention_days, database, sessions, workspaces, artifacts)
     routes |= _app_routes(reactor, providers, sessions, database, cluster, artifacts, scrubber)
-    routes["/metrics"] = MetricsResource(
-        providers, lambda: sessions.depths() | {"tool_calls": calls.count, "audit_entries": trail.backlog}
-    )
+
+    def depths() -> dict[str, int]:
+        storage = {"database_writes": database.pending_writes, "file_jobs": files.unfinished}
+        return sessions.depths() | storage | {"tool_calls": calls.count, "audit_entries": trail.backlog}
+
+    routes["/metrics"] = MetricsResource(providers, depths)
 
     origins = Origins(settings.allowed_origins, settings.public_url)
     site = Site(reactor, routes, tree, keyring, origins, settings.public_url)
