@@ -40,7 +40,7 @@ def test_turns_and_calls_share_one_limit_and_turns_may_call_until_they_end():
     clock.advance(15)
     with calls:
         ended.callback(None)
-        with pytest.raises(HtbpError, match="did not run"), calls:
+        with pytest.raises(HtbpError, match="was not sent"), calls:
             pass
         clock.advance(4)
         assert not stopped

@@ -9,7 +9,7 @@ from twisted.internet.defer import Deferred, TimeoutError
 from twisted.internet.task import deferLater
 from twisted.logger import Logger
 
-from xwbridge.tree.errors import unavailable
+from xwbridge.tree.errors import NotDispatched
 from xwbridge.wire.waiting import Latch
 
 FLUSH_SECONDS = 0.1
@@ -26,7 +26,7 @@ class InFlight:
 
     def __enter__(self) -> None:
         if self._done:
-            raise unavailable("The bridge is restarting, so the call did not run", retryable=True)
+            raise NotDispatched("the bridge is restarting")
         self.count += 1
 
     def __exit__(self, *error: object) -> None:
