@@ -102,6 +102,7 @@ from xwbridge.tree.notes import Notes
 from xwbridge.tree.paging import Pager
 from xwbridge.tree.registrar import Registrar
 from xwbridge.tree.registry import Registry
+from xwbridge.tree.replicas import Replicas
 from xwbridge.tree.search import Search
 from xwbridge.tree.tree import Tree
 from xwbridge.tree.upstreams import Upstreams
@@ -292,7 +293,8 @@ def _tool_tree(
     vault = Vault(reactor, database, data_dir)
     secrets, pager = Secrets(reactor, database, vault), Pager(vault)
     upstreams = Upstreams(reactor, secrets)
-    grants = Grants(reactor, secrets, vault)
+    replicas, in_flight = Replicas(reactor, cluster), InFlight()
+    grants = Grants(reactor, secrets, vault, replicas)
     storage = settings.storage
     http = HttpClient(reactor)  # For what only an admin can name: buckets and plugins.
     s3 = S3Client(reactor, files, http)
@@ -303,7 +305,7 @@ def _tool_tree(
     library = Library(Mounts(reactor, database, backends, s3, upstreams), links, pager)
     plugins = Plugins(database, keyring, secrets, upstreams, PluginClient(http))
     store = Store(reactor, database, backends, vault, storage)
-    capabilities = Capabilities(reactor, database, storage.max_object_bytes)
+    capabilities = Capabilities(reactor, database, vault, replicas, store.uploads, storage.max_object_bytes)
     federation = Policy(reactor, database, vault.instance_id, settings.federation)
     kinds: list[AnyKind] = [
         DIRECTORY,
@@ -314,14 +316,14 @@ def _tool_tree(
         mcp_kind(reactor, upstreams, grants),
         remote_kind(upstreams, federation),
     ]
-    hub = Hub(reactor, capabilities.during_call, settings.devices.call_seconds)
+    hub = Hub(reactor, replicas, in_flight, capabilities.during_call, settings.devices.call_seconds)
     mailbox = Mailbox(reactor, database, vault, settings.devices.lease_seconds)
     registry = Registry(reactor, database, kinds, partial(open_for_device, hub, Courier(hub, mailbox)))
-    tree, registrar, answers = Tree(registry), Registrar(reactor, registry), Answers(registry)
+    tree, registrar, answers = Tree(registry, in_flight), Registrar(reactor, registry), Answers(registry)
     notes, feedback = Notes(database, registry), Feedback(reactor, database, registry)
     remotes = Remotes(registry, federation)
     guide = Guide(tree, registry, remotes, notes, feedback)
-    search = FederatedSearch(Search(reactor, tree, registry, feedback, pager), remotes)
+    search = FederatedSearch(Search(reactor, tree, registry, feedback, pager), remotes, replicas)
 
     registry.declare_builtin("sk", KeyCommands(keyring, pager))
     registry.declare_builtin("secret", SecretCommands(secrets, pager))
@@ -350,7 +352,7 @@ def _tool_tree(
     live.watch(lambda now: cleaning.every(now.store_cleanup_interval_sec))
     daemon.addService(TimerService(SWEEP_SECONDS, mailbox.clean_up))
     daemon.addService(registry)
-    roster = Roster(reactor, database, registry, registrar, hub, settings.devices.reclaim_seconds)
+    roster = Roster(reactor, database, cluster, registry, registrar, hub, settings.devices.reclaim_seconds)
     daemon.addService(roster)
     routes |= device_routes(reactor, roster, mailbox)
     resource = TreeResource(tree, remotes, guide, search, feedback, registrar, answers)

@@ -7,6 +7,7 @@ from xwbridge.access.scopes import ACTIONS, Scope, Scopes
 from xwbridge.access.vault import Vault
 from xwbridge.storage.database import Database
 from xwbridge.tree.commands import Command
+from xwbridge.tree.drain import InFlight
 from xwbridge.tree.feedback import Feedback
 from xwbridge.tree.node import Handler, Kind, NodeInput
 from xwbridge.tree.paging import Pager
@@ -54,7 +55,7 @@ class Parts:
         self.database = InlineDatabase(clock, directory)
         kind = Kind("scripted", Strict, lambda node, config: self._handlers[node.path])
         self.registry = Registry(clock, self.database, [kind])
-        self.tree, self.registrar = Tree(self.registry), Registrar(clock, self.registry)
+        self.tree, self.registrar = Tree(self.registry, InFlight()), Registrar(clock, self.registry)
         self.feedback = Feedback(clock, self.database, self.registry)
         pager = Pager(Vault(clock, self.database, directory))
         self.search = Search(clock, self.tree, self.registry, self.feedback, pager)

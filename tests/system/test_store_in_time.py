@@ -9,12 +9,13 @@ from sqlalchemy import func, select
 from twisted.internet import reactor
 from twisted.internet.task import Clock
 
-from xwbridge.access.keys import Key
+from xwbridge.access.keys import Key, Keyring
 from xwbridge.access.vault import Vault
 from xwbridge.config import StorageSettings
 from xwbridge.storage.backends import LOCAL, Backends
 from xwbridge.storage.blobs_local import LocalBlobs
 from xwbridge.storage.blobs_spool import Spool
+from xwbridge.storage.cluster import Cluster
 from xwbridge.storage.database import Database
 from xwbridge.storage.schema.files import objects, shares
 from xwbridge.storage.workers import Workers
@@ -23,6 +24,7 @@ from xwbridge.system.store.handler import Store
 from xwbridge.system.store.shapes import Declaration, OfObject, Share
 from xwbridge.system.store.uploads import GRACE_SECONDS
 from xwbridge.tree.commands import Call
+from xwbridge.tree.replicas import Replicas
 from xwbridge.web import uploads
 from xwbridge.web.origins import Origins
 from xwbridge.web.site import Site
@@ -38,14 +40,11 @@ class Rig:
         self.clock, self.http, self.workers = Clock(), HttpClient(reactor), Workers(reactor, "files", 2)
         self.database, blobs = Database(reactor, directory), LocalBlobs(self.workers, directory / "blobs")
         backends = Backends(self.clock, self.database, {LOCAL: blobs}, LOCAL)
-        self.store = Store(
-            self.clock,
-            self.database,
-            backends,
-            Vault(self.clock, self.database, directory),
-            StorageSettings(),
+        vault, replicas = Vault(self.clock, self.database, directory), Replicas(self.clock, Cluster())
+        self.store = Store(self.clock, self.database, backends, vault, StorageSettings())
+        self.capabilities = Capabilities(
+            self.clock, self.database, vault, replicas, self.store.uploads, 256 * MIB
         )
-        self.capabilities = Capabilities(self.clock, self.database, 256 * MIB)
         refs = ObjectLink(self.store, "refs")
         routes = {
             "/system/store/create_upload": UploadCommand(
@@ -55,7 +54,9 @@ class Rig:
             "/~store/shares/": ObjectLink(self.store, "shares"),
         }
         self.port = reactor.listenTCP(
-            0, Site(reactor, routes, refs, None, Origins(None, ""), ""), interface="127.0.0.1"
+            0,
+            Site(reactor, routes, refs, Keyring(self.clock, self.database, directory), Origins(None, ""), ""),
+            interface="127.0.0.1",
         )
         self.url = f"http://127.0.0.1:{self.port.getHost().port}"
         self.call = Call(Key("id", "user:ann"), lambda: self.url)

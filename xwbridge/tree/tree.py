@@ -23,9 +23,8 @@ def parse_arguments(body: bytes | Raw) -> Arguments:
 class Tree:
     """Paths are normalised. Every method raises `HtbpError`."""
 
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
-        self.in_flight = InFlight()
+    def __init__(self, registry: Registry, in_flight: InFlight) -> None:
+        self._registry, self.in_flight = registry, in_flight
 
     def visible(self, key: Key, path: str) -> Mount:
         mount = self._registry.mounts.get(path)

@@ -80,7 +80,7 @@ class UploadCommand(HtbpResource):
         if not (token := self._token(request)):
             return self._tree.admit(request)
         try:
-            (self._capabilities.redeem if self._verb == "create" else self._uploads.ticket)(token)
+            (self._capabilities.check if self._verb == "create" else self._uploads.ticket)(token)
         except HtbpError as error:
             raise refusal_of(error) from None
         request.max_body = MAX_COMMAND_BYTES
@@ -100,7 +100,7 @@ class UploadCommand(HtbpResource):
                 parse(request.body, Declaration),
                 link_origin(request.own_origin, request.base_url),
             )
-            result = await self._uploads.create(declared, self._capabilities.redeem(token), origin)
+            result = await self._capabilities.create_upload(token, declared, origin)
         else:
             ticket = self._uploads.ticket(token, parse(request.body, OfUpload).upload_id)
             finish = self._uploads.complete if self._verb == "complete" else self._uploads.abort

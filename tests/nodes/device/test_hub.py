@@ -7,8 +7,12 @@ from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 
 from tests.support.tree import ADMIN
-from xwbridge.nodes.device.hub import MAX_CALLS_IN_FLIGHT, STALE_SECONDS, Hub, NotDispatched
+from xwbridge.nodes.device.hub import MAX_CALLS_IN_FLIGHT, STALE_SECONDS, Hub
+from xwbridge.storage.cluster import Cluster
+from xwbridge.tree.drain import InFlight
+from xwbridge.tree.errors import NotDispatched
 from xwbridge.tree.node import DeviceMark, Node
+from xwbridge.tree.replicas import Replicas
 
 NODE = Node("lab/jobs", "tool", "Jobs", "key", "", "", device=DeviceMark("lab", "lab"))
 
@@ -21,7 +25,7 @@ class Line:
         self.waiting, self.sent = {}, []
         self.send = self.sent.append
 
-    def serves(self, node):
+    def serves(self, device, key_id):
         return True
 
     def when_writable(self):
@@ -31,7 +35,7 @@ class Line:
 @pytest.fixture
 def parts():
     clock, line = Clock(), Line()
-    hub = Hub(clock, lambda *call: nullcontext({}), call_seconds=60)
+    hub = Hub(clock, Replicas(clock, Cluster()), InFlight(), lambda *call: nullcontext({}), call_seconds=60)
     hub.lines["lab"] = line
     return clock, hub, line
 

@@ -7,7 +7,8 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 
-from tests.support.htbp import allow, error_of
+from tests.support.cluster import Replicas
+from tests.support.htbp import Client, allow, error_of
 from tests.support.mcp import SDK_SERVER, at_once, projected, serving
 
 
@@ -169,3 +170,23 @@ def test_a_server_cannot_borrow_the_metadata_of_another(admin, path, url, script
     admin.mount(path, "mcp", url=server.url, auth="oauth")
     reply = admin.post(f"{path}/~authorize")
     assert (reply.status, "another server" in reply.text) == (400, True)
+
+
+@pytest.mark.programs
+def test_replicas_redeem_a_code_once_and_share_each_refresh(tmp_path, postgres, url):
+    with Replicas(tmp_path, postgres) as daemons:
+        pair = [Client(daemon) for daemon in daemons]
+        pair[0].mount("mail", "mcp", url=url, auth="oauth")
+        location = approve(pair[0], "mail")
+        assert (
+            sorted(at_once(lambda replica: come_back(replica, location).status, pair * 4))
+            == [200] + [400] * 7
+        )
+        assert [replica.call("mail/add", a=1, b=2) for replica in pair] == ["3", "3"]
+        for callers in (pair[:1], pair[1:], pair * 4):
+            before = control(url, revoke=["access"])["refreshes"]
+            assert set(at_once(lambda replica: replica.call("mail/add", a=1, b=2), callers)) == {"3"}
+            assert control(url)["refreshes"] == before + 1
+        daemons[0].stop()
+        control(url, revoke=["access"])
+        assert pair[1].call("mail/add", a=1, b=2) == "3"

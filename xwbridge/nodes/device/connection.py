@@ -11,7 +11,7 @@ from xwbridge.nodes.device import frames
 from xwbridge.nodes.device.roster import Roster
 from xwbridge.storage.database import StorageFailure
 from xwbridge.tree.errors import HtbpError, denied, invalid, parse
-from xwbridge.tree.node import DeviceMark, Node
+from xwbridge.tree.node import DeviceMark
 from xwbridge.wire import json
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.waiting import Latch, spawn
@@ -48,9 +48,9 @@ class Connection:
         socket.receiver, socket.on_pong = self._receive, self._seen
         socket.closed.listen(self._end)
 
-    def serves(self, node: Node) -> bool:
+    def serves(self, device: DeviceMark, key_id: str) -> bool:
         key = self._recheck()
-        return key is not None and (node.registered_by, node.device) == (key.id, self._mark)
+        return key is not None and (key_id, device) == (key.id, self._mark)
 
     def when_writable(self) -> Deferred[object] | None:
         return self._socket.when_writable() if self._socket.congested else None
@@ -89,6 +89,8 @@ class Connection:
             if hello.device_id != self._device_id:
                 raise invalid("`deviceId` must equal the one in the URL")
             self._mark = await self._roster.enrol(self._key(), hello)
+            if not self._ended:
+                await self._roster.seize(self._device_id)
         except HtbpError as error:
             return self.close(TRY_AGAIN) if error.retryable else self._reject(error)
         except StorageFailure:

@@ -3,10 +3,10 @@
 import re
 from typing import Literal
 
-from xwbridge.nodes.device.hub import Hub, NotDispatched
+from xwbridge.nodes.device.hub import Hub
 from xwbridge.nodes.device.mailbox.mailbox import Letter, Mailbox
 from xwbridge.tree.commands import DELIVERY_KEY, Arguments, Call, Delivery, Queueing
-from xwbridge.tree.errors import denied, invalid, parse
+from xwbridge.tree.errors import NotDispatched, denied, invalid, parse
 from xwbridge.tree.node import Node
 from xwbridge.tree.results import Delivered
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection, select
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred
 from twisted.internet.task import LoopingCall
@@ -13,10 +12,10 @@ from xwbridge.access.keys import Key
 from xwbridge.nodes.device.frames import Hello
 from xwbridge.nodes.device.hello import nodes_of
 from xwbridge.nodes.device.hub import Hub, Line
+from xwbridge.nodes.device.whereabouts import Whereabouts
 from xwbridge.observe import audit
-from xwbridge.storage import bulk
+from xwbridge.storage.cluster import Cluster
 from xwbridge.storage.database import Database, StorageFailure
-from xwbridge.storage.schema.devices import sightings
 from xwbridge.tree import paths
 from xwbridge.tree.errors import conflict
 from xwbridge.tree.node import DeviceMark, Node
@@ -34,27 +33,30 @@ class Roster(Service):
         self,
         clock: Any,
         database: Database,
+        cluster: Cluster,
         registry: Registry,
         registrar: Registrar,
         hub: Hub,
         reclaim_seconds: float,
     ) -> None:
         self.permit = registrar.permit
-        self._clock, self._database, self._registry, self._registrar = clock, database, registry, registrar
+        self._clock, self._cluster, self._registry, self._registrar = clock, cluster, registry, registrar
         self._hub, self._reclaim_seconds = hub, reclaim_seconds
-        self._saved: dict[str, float] = database.at_start(_load_txn)
-        hub.last_seen.update(self._saved)
+        self._whereabouts = Whereabouts(clock, database, cluster, hub, registry.announce)
+        self.seize = self._whereabouts.seize
         self._sweeps = LoopingCall(lambda: spawn(self._sweep()))
         self._sweeps.clock = clock
 
     def startService(self) -> None:
         super().startService()
+        self._whereabouts.start()
         # Not at once: after a long stop, devices get the time to come back.
         self._sweeps.start(min(SWEEP_SECONDS, self._reclaim_seconds), now=False)
 
     def stopService(self) -> Deferred[Any]:
         super().stopService()
         self._sweeps.stop()
+        self._whereabouts.stop()
         for line in list(self._hub.lines.values()):
             line.close()
         return spawn(self._save())
@@ -86,6 +88,7 @@ class Roster(Service):
         if self._hub.lines.get(device.id) is line:
             del self._hub.lines[device.id]
             self._hub.last_seen[device.id] = line.seen_at
+            self._whereabouts.survey_soon()
             self._registry.announce(device.mount_path)
 
     def _displaced(self, key: Key, device: DeviceMark, wanted: set[str]) -> set[DeviceMark]:
@@ -98,7 +101,7 @@ class Roster(Service):
         for path in wanted:
             mount = self._registry.mounts.get(path)
             if mount and (other := mount.node.device) and other.id != device.id:
-                if other.id in self._hub.lines:
+                if self._hub.is_connected(other.id):
                     raise conflict(f"`{path}` belongs to the device `{other.id}`, which is connected")
                 marks.add(other)
         return marks
@@ -112,6 +115,11 @@ class Roster(Service):
 
     async def _sweep(self) -> None:
         with suppress(StorageFailure):  # It has been logged, and the next sweep tries again.
+            if self._cluster.shared:
+                await self._whereabouts.survey()
+                for id in self._hub.lines.keys() - self._hub.roots.keys():
+                    # Another replica reclaimed it just as it returned. A new hello mends that.
+                    self._hub.lines[id].close()
             await self._registry.commit(lambda: {node.path: None for node in self._abandoned()})
         await self._save()
         if connected := next((root for id, root in self._hub.roots.items() if id in self._hub.lines), None):
@@ -120,24 +128,10 @@ class Roster(Service):
     def _abandoned(self) -> Iterator[Node]:
         cutoff = self._clock.seconds() - self._reclaim_seconds
         for id, root in self._hub.roots.items():
-            if root.device and id not in self._hub.lines and self._hub.last_seen[id] <= cutoff:
+            if root.device and not self._hub.is_connected(id) and self._hub.last_seen[id] <= cutoff:
                 yield from self._nodes_of(root.device)
 
     async def _save(self) -> None:
-        hub, recently = self._hub, self._clock.seconds() - SWEEP_SECONDS
-        hub.last_seen = {id: at for id, at in hub.last_seen.items() if id in hub.roots or at > recently}
-        seen = hub.last_seen | {id: line.seen_at for id, line in hub.lines.items()}
-        if seen != self._saved:
-            with suppress(StorageFailure):
-                await self._database.write(_save_txn, self._saved, seen)
-                self._saved = seen
-
-
-def _load_txn(connection: Connection) -> dict[str, float]:
-    return {row.device_id: row.seen_at for row in connection.execute(select(sightings))}
-
-
-def _save_txn(connection: Connection, before: dict[str, float], seen: dict[str, float]) -> None:
-    bulk.insert(connection, sightings, [*(seen.items() - before.items())], replace=True)
-    for id in before.keys() - seen.keys():
-        connection.execute(sightings.delete().where(sightings.c.device_id == id))
+        self._hub.last_seen |= {id: line.seen_at for id, line in self._hub.lines.items()}
+        with suppress(StorageFailure):
+            await self._whereabouts.save()

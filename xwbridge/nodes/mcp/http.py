@@ -137,8 +137,6 @@ class OAuthMount(Mount):
         reference = config.oauth_client and config.oauth_client.client_secret_ref
         self._client_secret = partial(upstreams.secret, reference) if reference else None
         self._grant = Grant(grants, node, self._http, self._client_secret)
-        #: The challenge with which the server last turned down a good token.
-        self._demand = ""
 
     def start(self, commands_changed: Callable[[], None]) -> None:
         super().start(commands_changed)
@@ -161,7 +159,7 @@ class OAuthMount(Mount):
                 if refusal.status != 401 and "insufficient_scope" not in refusal.challenge:
                     raise
                 if rejected or refusal.status != 401:
-                    self._grant.insufficient, self._demand = True, refusal.challenge
+                    await self._grant.note_demand(refusal.challenge)
                     raise self._grant.needs_a_person("does not satisfy the MCP server") from None
                 rejected = token
 
@@ -173,8 +171,8 @@ class OAuthMount(Mount):
             self._client_secret()  # If it is missing, say so before a person signs in.
         client_id = self._config.oauth_client.client_id if self._config.oauth_client else None
         challenge = Challenge.read(await self._challenge())
-        if self._grant.insufficient:
-            challenge = challenge.widened(self._grant.scope, Challenge.read(self._demand).scope)
+        if (demand := self._grant.demand) is not None:
+            challenge = challenge.widened(self._grant.scope, Challenge.read(demand).scope)
         has_secret = self._client_secret is not None
         return await find_client(self._http, self._config.url, challenge, redirect_uri, client_id, has_secret)
 

@@ -3,7 +3,8 @@
     with capabilities.during_call(caller.owner, f"device:{id}", call_id, deadline) as upload:
         ...  # Send `upload` to the device as the call's `context.upload`, and await the result.
 
-A call that uploads nothing never touches the database.
+A call that uploads nothing never touches the database. So a capability lives in the memory of the replica
+that sent the call, whose id is sealed in its token.
 """
 
 import hashlib
@@ -12,32 +13,41 @@ from contextlib import contextmanager
 from secrets import token_urlsafe
 from typing import Any
 
-from attrs import define
-
+from xwbridge.access.vault import Vault
 from xwbridge.storage import objects
 from xwbridge.storage.database import Database, StorageFailure
-from xwbridge.tree.errors import denied
-from xwbridge.wire.shapes import timestamp
+from xwbridge.system.store.shapes import Declaration
+from xwbridge.system.store.uploads import MAX_BYTES, MAX_OBJECTS, Capability, Uploads
+from xwbridge.tree.errors import HtbpError, NotDispatched, denied
+from xwbridge.tree.replicas import Replicas
+from xwbridge.wire.shapes import Shape, timestamp
 
-MAX_OBJECTS = 4
-MAX_BYTES = 512 << 20
+FORWARD_SECONDS = 20
+
+_PURPOSE = "upload capability"
 
 
-@define
-class Capability:
-    owner: str
-    producer: str
-    #: Ours, and never reused.
-    call_id: str
-    expires_at: float
-    used: bool = False
+class _Request(Shape, frozen=True):
+    token: str
+    declared: Declaration
+    origin: str
 
 
 class Capabilities:
-    def __init__(self, clock: Any, database: Database, max_object_bytes: int) -> None:
-        self._clock, self._database = clock, database
+    def __init__(
+        self,
+        clock: Any,
+        database: Database,
+        vault: Vault,
+        replicas: Replicas,
+        uploads: Uploads,
+        max_object_bytes: int,
+    ) -> None:
+        self._clock, self._database, self._vault = clock, database, vault
+        self._replicas, self._uploads = replicas, uploads
         self._max_object_bytes = min(max_object_bytes, MAX_BYTES)
         self._live: dict[bytes, Capability] = {}
+        replicas.offer("upload", _Request, self._create_here)
 
     @contextmanager
     def during_call(
@@ -45,6 +55,8 @@ class Capabilities:
     ) -> Iterator[dict[str, object]]:
         """Leaving ends the capability and its unfinished uploads. Finished objects stay."""
         token = token_urlsafe(24)
+        if mark := self._replicas.mark:
+            token = self._vault.seal(_PURPOSE, mark + token)
         capability = self._live[_digest(token)] = Capability(owner, producer, call_id, expires_at)
         try:
             yield {
@@ -59,12 +71,38 @@ class Capabilities:
                 ending = self._database.write(objects.end_uploads_of_call_txn, call_id)
                 ending.addErrback(lambda failure: failure.trap(StorageFailure))  # They expire anyway.
 
-    def redeem(self, token: str) -> Capability:
+    def check(self, token: str) -> None:
+        """Raises `permission_denied`, if this replica can tell at once."""
+        if not self._other_issuer(token):
+            self._find(token)
+
+    async def create_upload(self, token: str, declared: Declaration, origin: str) -> object:
+        request = _Request(token, declared, origin)
+        if not (issuer := self._other_issuer(token)):
+            return await self._create_here(request)
+        try:
+            return await self._replicas.ask(issuer, "upload", request, FORWARD_SECONDS)
+        except NotDispatched:
+            raise _ended() from None
+
+    async def _create_here(self, request: _Request) -> object:
+        capability = self._find(request.token)
+        capability.used = True
+        return await self._uploads.create(request.declared, capability, request.origin)
+
+    def _other_issuer(self, token: str) -> str | None:
+        marked = self._vault.unseal(_PURPOSE, token, str)
+        return self._replicas.other_in(marked) if marked else None
+
+    def _find(self, token: str) -> Capability:
         capability = self._live.get(_digest(token))
         if capability is None or self._clock.seconds() >= capability.expires_at:
-            raise denied("This upload capability is not valid, or its call has ended")
-        capability.used = True
+            raise _ended()
         return capability
+
+
+def _ended() -> HtbpError:
+    return denied("This upload capability is not valid, or its call has ended")
 
 
 def _digest(token: str) -> bytes:

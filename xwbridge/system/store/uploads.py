@@ -3,7 +3,7 @@
 from secrets import token_urlsafe
 from typing import Any
 
-from attrs import evolve
+from attrs import define, evolve
 from sqlalchemy import Connection
 from twisted.internet.defer import Deferred
 
@@ -14,7 +14,6 @@ from xwbridge.storage.backends import Backends
 from xwbridge.storage.blobs_spool import Spool
 from xwbridge.storage.database import Database, StorageFailure
 from xwbridge.storage.objects import StoredObject
-from xwbridge.system.store.capabilities import MAX_BYTES, MAX_OBJECTS, Capability
 from xwbridge.system.store.shapes import URI_PREFIX, Declaration, descriptor
 from xwbridge.tree.errors import HtbpError, conflict, denied, not_found
 from xwbridge.wire.shapes import Shape, timestamp
@@ -22,6 +21,19 @@ from xwbridge.wire.shapes import Shape, timestamp
 TOKEN_HEADER = "x-tb-store-upload"
 #: An upload that began in time may go on for this long.
 GRACE_SECONDS = 6 * 3600
+#: For all the uploads of one call to a device.
+MAX_OBJECTS = 4
+MAX_BYTES = 512 << 20
+
+
+@define
+class Capability:
+    owner: str
+    producer: str
+    #: Ours, and never reused.
+    call_id: str
+    expires_at: float
+    used: bool = False
 
 
 class Ticket(Shape, frozen=True, array_like=True):

@@ -1,26 +1,34 @@
 """Search over this gateway and its remotes, each of which searches its own remotes in turn."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import lru_cache, partial
 
 from attrs import evolve
 from msgspec import Raw
 from msgspec.structs import replace
 
 from xwbridge.access.keys import Key
+from xwbridge.access.scopes import Scope, Scopes
 from xwbridge.tree import paths
-from xwbridge.tree.errors import HtbpError, unavailable
+from xwbridge.tree.errors import HtbpError, NotDispatched, unavailable
 from xwbridge.tree.federation.hops import DIRECT, Budget, Inbound, RemoteFailure, Status
 from xwbridge.tree.federation.policy import shares
 from xwbridge.tree.federation.remote import Remote, Remotes
 from xwbridge.tree.federation.sessions import PREFIX, Page, Session, Sessions, void
 from xwbridge.tree.federation.sources import LocalSource, Question, RemoteSource, Source, SourceStatus
+from xwbridge.tree.replicas import Replicas
 from xwbridge.tree.search import Search, SearchOptions
 from xwbridge.tree.search.hits import Hit, spec_of
-from xwbridge.tree.search.search import MAX_PAGE_BYTES
+from xwbridge.tree.search.search import MAX_PAGE_BYTES, SearchPage
 from xwbridge.wire import json
 from xwbridge.wire.parallel import gather
 from xwbridge.wire.shapes import Shape
+
+#: How much longer than a search's deadline another replica's answer is waited for.
+FORWARD_SECONDS = 10
+
+# The index remembers what a key may call by the identity of its scopes.
+_compiled = lru_cache(maxsize=64)(Scopes)
 
 
 class _Answer(Shape, frozen=True):
@@ -31,19 +39,55 @@ class _Answer(Shape, frozen=True):
     snapshot: str | None = None
 
 
+class _Forwarded(Shape, frozen=True):
+    """A request for the replica that made its cursor."""
+
+    key_id: str
+    owner: str
+    scopes: tuple[Scope, ...]
+    query: str
+    options: SearchOptions
+    inbound: Inbound
+
+
 class FederatedSearch:
-    def __init__(self, local: Search, remotes: Remotes) -> None:
+    """Each replica has its own index and sessions, so a cursor goes back to the one that made it."""
+
+    def __init__(self, local: Search, remotes: Remotes, replicas: Replicas) -> None:
         self._local, self._remotes, self._policy = local, remotes, remotes.policy
-        self._sessions = Sessions(self._policy.clock)
+        self._replicas, self._sessions = replicas, Sessions(self._policy.clock)
+        replicas.offer("search", _Forwarded, self._run_forwarded)
 
     async def run(self, key: Key, query: str, options: SearchOptions, inbound: Inbound = DIRECT) -> object:
-        """Raises `HtbpError`. A key that sees no remote gets a local search, which needs no session."""
+        """Raises `HtbpError`."""
+        if not (options.cursor and (holder := self._replicas.other_in(options.cursor.removeprefix(PREFIX)))):
+            return await self._run_here(key, query, options, inbound)
+        request = _Forwarded(key.id, key.owner, key.scopes.listed, query, options, inbound)
+        seconds = self._policy.settings.search_deadline_ms / 1000 + FORWARD_SECONDS
+        try:
+            return await self._replicas.ask(holder, "search", request, seconds)
+        except NotDispatched:
+            raise void() from None
+
+    async def _run_forwarded(self, asked: _Forwarded) -> object:
+        key = Key(asked.key_id, asked.owner, _compiled(asked.scopes))
+        return await self._run_here(key, asked.query, asked.options, asked.inbound)
+
+    async def _run_locally(self, key: Key, query: str, options: SearchOptions) -> SearchPage:
+        mark = self._replicas.mark
+        if options.cursor:
+            options = replace(options, cursor=options.cursor.removeprefix(mark))
+        page = await self._local.run(key, query, options)
+        return replace(page, cursor=mark + page.cursor) if page.cursor else page
+
+    async def _run_here(self, key: Key, query: str, options: SearchOptions, inbound: Inbound) -> object:
+        """A key that sees no remote gets a local search, which needs no session."""
         if options.federation == "local":
-            return await self._local.run(key, query, options)
+            return await self._run_locally(key, query, options)
         self._policy.check_route(inbound.via)
         remotes = self._remotes.under(key, paths.normalise(options.path_prefix or ""))
         if not (remotes or inbound.wants_snapshot or (options.cursor or "").startswith(PREFIX)):
-            return await self._local.run(key, query, options)
+            return await self._run_locally(key, query, options)
         question, budget = Question.of(query, options), self._policy.budget(inbound)
         finding = self._policy.first_part(budget) if options.detail == "full" else budget
         if not options.cursor:
@@ -72,7 +116,7 @@ class FederatedSearch:
             if not remote.has_key:
                 source.give_up("unsupported")
         local = LocalSource(key, question, self._local, self._remotes)
-        session = Session(key, question, remotes, [local, *far], expires)
+        session = Session(key, question, remotes, [local, *far], expires, self._replicas.mark)
         for failed, error in await self._on_each(session, budget, Source.fill):
             failed.give_up(_reason(error))
         page = session.turn_page()

@@ -35,13 +35,20 @@ def void() -> HtbpError:
 
 class Session:
     def __init__(
-        self, key: Key, question: Question, remotes: list[Remote], sources: list[Source], expires: float
+        self,
+        key: Key,
+        question: Question,
+        remotes: list[Remote],
+        sources: list[Source],
+        expires: float,
+        mark: str = "",
     ) -> None:
+        """`mark` names the replica that holds it."""
         self.key, self.question, self.remotes, self.sources = key, question, remotes, sources
         self.expires, self.used = expires, 0.0
         self.serves_parent = False
         self.lock = Lock()
-        self.id = PREFIX + secrets.token_urlsafe(15)
+        self.id = (PREFIX + mark + secrets.token_urlsafe(15))[:_ID_LENGTH]
         self.snapshot = self._handle()
         #: The pages that were given, by the cursor that asked for each; and the cursor of the one to come.
         self.pages: dict[str, Page] = {}
@@ -86,7 +93,8 @@ class Sessions:
         session = self._open.get(handle[:_ID_LENGTH])
         if (
             session is None
-            or (session.key.id, session.key.scopes, session.question) != (key.id, key.scopes, question)
+            or (session.key.id, session.key.scopes.listed) != (key.id, key.scopes.listed)
+            or session.question != question
             or session.expires <= self._clock.seconds()
             or not (handle in (session.snapshot, session.cursor) or handle in session.pages)
         ):
