@@ -14,10 +14,12 @@ from xwbridge.storage.blobs import NoSuchBlob, read_all
 from xwbridge.storage.blobs_local import LocalBlobs
 from xwbridge.storage.blobs_placed import PlacedBlobs
 from xwbridge.storage.database import Database
-from xwbridge.storage.s3.client import S3Client
+from xwbridge.storage.s3.bucket import Bucket
+from xwbridge.storage.s3.client import Location, S3Client
 from xwbridge.storage.workers import Workers
 from xwbridge.system.storage.catalogue import Buckets
 from xwbridge.system.storage.shapes import Activate, Connection
+from xwbridge.system.storage.trial import try_out
 from xwbridge.tree.errors import HtbpError
 from xwbridge.wire.http import HttpClient
 
@@ -151,3 +153,22 @@ async def test_artifacts_follow_the_active_back_end_and_hold_on_to_it(tmp_path, 
     await blobs.delete_prefix("artifacts/10")
     assert (await buckets.backends.holdings(id), seaweedfs.count(f"xwbridge/{vault.instance_id}/")) == ([], 0)
     await http.close()
+
+
+@pytest.mark.parametrize(("ignored", "check"), [("If-None-Match", "ifNoneMatch"), ("If-Match", "ifMatch")])
+@ensureDeferred
+async def test_a_server_that_ignores_a_condition_fails_the_trial(seaweedfs, request, ignored, check):
+    class Careless(Bucket):
+        def request(self, method, key, headers=None, *rest, **options):
+            heeded = {name: value for name, value in (headers or {}).items() if name != ignored}
+            return super().request(method, key, heeded, *rest, **options)
+
+    workers, http = Workers(reactor, "files", 1), HttpClient(reactor)
+    request.addfinalizer(workers.stop)
+    location = Location(seaweedfs.endpoint, BUCKET, "us-east-1", KEY_ID, SECRET)
+    trial = await try_out(reactor, Careless(S3Client(reactor, workers, http), location, "careless"))
+    await http.close()
+    assert (trial.problem, trial.cleanup_succeeded) == (
+        f"the check `{check}` failed: the answer was wrong",
+        True,
+    )
