@@ -17,7 +17,6 @@ from attrs import field, frozen
 T = TypeVar("T")
 Positive = Annotated[float, msgspec.Meta(gt=0, le=10**8)]
 Count = Annotated[int, msgspec.Meta(gt=0)]
-LinkSeconds = Annotated[int, msgspec.Meta(gt=0, le=7 * 86400)]
 S3Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=255)]
 
 APP_KEY_VARIABLE = "BRIDGE_AUTH_TOKEN"
@@ -115,11 +114,7 @@ class S3Settings:
 
 @frozen(kw_only=True)
 class StorageSettings:
-    max_object_bytes: Annotated[int, msgspec.Meta(gt=0, le=1 << 30)] = 256 << 20
-    upload_seconds: LinkSeconds = 900
-    ref_seconds: LinkSeconds = 900
-    share_seconds: LinkSeconds = 900
-    #: None keeps stored objects and contexts in the data directory.
+    #: The back end `s3`, which is active until `system/storage` activates another.
     s3: S3Settings | None = None
 
 
@@ -135,32 +130,9 @@ def bare_host(text: str) -> str:
 
 
 @frozen(kw_only=True)
-class FederationSettings:
-    #: Hosts that `remote` nodes may name, besides those added through `system/federation`.
-    allowlist: tuple[str, ...] = ()
-    max_hops: Annotated[int, msgspec.Meta(gt=0, le=16)] = 4
-    search_concurrency: Annotated[int, msgspec.Meta(gt=0, le=64)] = 4
-    search_max_sources: Annotated[int, msgspec.Meta(gt=0, le=256)] = 16
-    search_deadline_ms: Count = 2500
-    search_max_response_bytes: Count = 512 << 10
-    search_min_child_work_ms: Count = 200
-    search_return_reserve_ms: Count = 100
-    search_session_ttl_sec: Count = 300
-
-    def __attrs_post_init__(self) -> None:
-        for host in self.allowlist:
-            try:
-                bare_host(host)
-            except ValueError as error:
-                raise _Invalid("allowlist", str(error)) from None
-
-
-@frozen(kw_only=True)
 class DevicesSettings:
     call_seconds: Positive = 60
     lease_seconds: Positive = 60
-    #: The nodes of a device that has been away for this long are removed.
-    reclaim_seconds: Positive = 86400
 
 
 @frozen(kw_only=True)
@@ -205,7 +177,6 @@ class Settings:
     mcp_servers: Mapping[str, McpServerSettings] = field(factory=dict)
     storage: StorageSettings = StorageSettings()
     devices: DevicesSettings = DevicesSettings()
-    federation: FederationSettings = FederationSettings()
     database: ServiceSettings = ServiceSettings()
     redis: ServiceSettings = ServiceSettings()
     cluster: ClusterSettings = ClusterSettings()

@@ -110,7 +110,7 @@ from xwbridge.tunables import Tunables
 from xwbridge.web.artifacts import ArtifactResource
 from xwbridge.web.cluster import ChannelResource
 from xwbridge.web.devices import device_routes
-from xwbridge.web.health import health_routes, probe_database
+from xwbridge.web.health import Probe, health_routes, probe_database
 from xwbridge.web.mcp import McpResource
 from xwbridge.web.metrics import MetricsResource
 from xwbridge.web.oauth import OAuthCallback
@@ -304,9 +304,9 @@ def _tool_tree(
     links = Links(vault, live.current)
     library = Library(Mounts(reactor, database, backends, s3, upstreams), links, pager)
     plugins = Plugins(database, keyring, secrets, upstreams, PluginClient(http))
-    store = Store(reactor, database, backends, vault, storage)
-    capabilities = Capabilities(reactor, database, vault, replicas, store.uploads, storage.max_object_bytes)
-    federation = Policy(reactor, database, vault.instance_id, settings.federation)
+    store = Store(reactor, database, backends, vault, live.current)
+    capabilities = Capabilities(reactor, database, vault, replicas, store.uploads, live.current)
+    federation = Policy(reactor, database, vault.instance_id, live.current)
     kinds: list[AnyKind] = [
         DIRECTORY,
         http_kind(upstreams),
@@ -344,7 +344,8 @@ def _tool_tree(
 
     routes["/~mcp"] = McpResource(reactor, Projection(reactor, tree, remotes, guide, search, answers))
     routes[CALLBACK_PATH] = OAuthCallback(grants)
-    probes = ChainMap(buckets.probes, {"database": partial(probe_database, database), **cluster.probes})
+    fixed: dict[str, Probe] = {"database": partial(probe_database, database), **cluster.probes}
+    probes = ChainMap(buckets.probes, fixed)
     routes |= health_routes(reactor, vault.instance_id, probes, is_draining=lambda: not daemon.running)
     daemon.addService(backends)
     daemon.addService(rotation)
@@ -352,7 +353,9 @@ def _tool_tree(
     live.watch(lambda now: cleaning.every(now.store_cleanup_interval_sec))
     daemon.addService(TimerService(SWEEP_SECONDS, mailbox.clean_up))
     daemon.addService(registry)
-    roster = Roster(reactor, database, cluster, registry, registrar, hub, settings.devices.reclaim_seconds)
+    roster = Roster(reactor, database, cluster, registry, registrar, hub)
+    live.watch(lambda now: roster.reclaim_after(now.device_reclaim_sec))
+    live.watch(lambda now: registry.cache_tools_for(now.tool_cache_ttl_sec))
     daemon.addService(roster)
     routes |= device_routes(reactor, roster, mailbox)
     resource = TreeResource(tree, remotes, guide, search, feedback, registrar, answers)

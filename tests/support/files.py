@@ -26,10 +26,10 @@ def unique(name):
 class Place:
     """A daemon that is still to be started, and what a node's config must say to use its storage."""
 
-    def __init__(self, request, name, **storage):
+    def __init__(self, request, name):
         self.name, self.prefix = name, unique("platform")
         self.s3 = None if name == "local" else request.getfixturevalue("seaweedfs")
-        env, settings = {}, {}
+        env, settings, storage = {}, {}, {}
         if name == "s3":
             env, settings = shared_services(*map(request.getfixturevalue, ("postgres", "redis")), self.s3)
             storage["s3"] = settings["storage"]["s3"] | {"prefix": self.prefix}
@@ -71,10 +71,11 @@ def running():
     places = {}
     with ExitStack() as stack:
 
-        def find(request, **storage):
+        def find(request, **settings):
             if request.param not in places:
-                places[request.param] = Place(request, request.param, **storage)
+                places[request.param] = Place(request, request.param)
                 stack.enter_context(places[request.param].daemon)
+                places[request.param].admin.configure(**settings)
             return places[request.param]
 
         yield find

@@ -22,7 +22,7 @@ once = pytest.mark.parametrize("place", [LOCAL], indirect=True)
 
 @pytest.fixture
 def place(request, running):
-    return running(request, max_object_bytes=LIMIT)
+    return running(request, storeMaxObjectBytes=LIMIT)
 
 
 def pytest_generate_tests(metafunc):

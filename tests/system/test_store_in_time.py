@@ -11,7 +11,6 @@ from twisted.internet.task import Clock
 
 from xwbridge.access.keys import Key, Keyring
 from xwbridge.access.vault import Vault
-from xwbridge.config import StorageSettings
 from xwbridge.storage.backends import LOCAL, Backends
 from xwbridge.storage.blobs_local import LocalBlobs
 from xwbridge.storage.blobs_spool import Spool
@@ -25,25 +24,28 @@ from xwbridge.system.store.shapes import Declaration, OfObject, Share
 from xwbridge.system.store.uploads import GRACE_SECONDS
 from xwbridge.tree.commands import Call
 from xwbridge.tree.replicas import Replicas
+from xwbridge.tunables import Tunables
 from xwbridge.web import uploads
 from xwbridge.web.origins import Origins
 from xwbridge.web.site import Site
 from xwbridge.web.store import CAPABILITY_HEADER, ObjectLink, UploadCommand
 from xwbridge.web.uploads import UploadResource
 from xwbridge.wire.http import HttpClient
+from xwbridge.wire.shapes import timestamp
 
 MIB = 1 << 20
 
 
 class Rig:
     def __init__(self, directory):
+        self.tunables = Tunables()
         self.clock, self.http, self.workers = Clock(), HttpClient(reactor), Workers(reactor, "files", 2)
         self.database, blobs = Database(reactor, directory), LocalBlobs(self.workers, directory / "blobs")
         backends = Backends(self.clock, self.database, {LOCAL: blobs}, LOCAL)
         vault, replicas = Vault(self.clock, self.database, directory), Replicas(self.clock, Cluster())
-        self.store = Store(self.clock, self.database, backends, vault, StorageSettings())
+        self.store = Store(self.clock, self.database, backends, vault, lambda: self.tunables)
         self.capabilities = Capabilities(
-            self.clock, self.database, vault, replicas, self.store.uploads, 256 * MIB
+            self.clock, self.database, vault, replicas, self.store.uploads, lambda: self.tunables
         )
         refs = ObjectLink(self.store, "refs")
         routes = {
@@ -131,6 +133,36 @@ async def test_the_limits_of_a_call_add_up(rig, sizes, statuses):
     for id in ("call-1", "call-2"):
         with rig.during_call(id) as capability:
             assert [(await rig.create(capability, size=size))[0] for size in sizes] == statuses
+
+
+@ensureDeferred
+async def test_the_limits_of_a_call_follow_the_settings(rig):
+    rig.tunables = Tunables(
+        store_call_max_object_bytes=10,
+        store_call_max_bytes=15,
+        store_call_max_objects=3,
+        store_call_allowed_content_types=("A/*",),
+        upload_grant_ttl_sec=5,
+    )
+    with rig.during_call() as capability:
+        assert (capability["maxBytes"], capability["maxObjects"]) == (10, 3)
+        assert (await rig.create(capability, contentType="b/a"))[0] == 403
+        statuses = [(await rig.create(capability, size=size))[0] for size in (11, 10, 6, 1, 1, 1)]
+        assert statuses == [429, 200, 429, 200, 200, 429]
+        rig.clock.advance(5)
+        assert (await rig.create(capability))[0] == 403
+
+
+@ensureDeferred
+async def test_the_limits_of_an_object_follow_the_settings(rig):
+    rig.tunables = Tunables(
+        store_relay_max_bytes=7, store_upload_ttl_sec=1, store_read_ttl_sec=2, store_share_ttl_sec=3
+    )
+    grant = await rig.grant()
+    uri = (await rig.put(grant))[1]["uri"]
+    links = [await rig.store.read(OfObject(uri), rig.call), await rig.store.share(Share(uri), rig.call)]
+    assert grant["maxBytes"] == 7
+    assert [each["expiresAt"] for each in (grant, *links)] == [timestamp(seconds) for seconds in (1, 2, 3)]
 
 
 @ensureDeferred

@@ -84,6 +84,18 @@ def test_callers_share_one_fetch_and_its_answer_is_kept_for_a_while(parts):
     assert len(remote.asked) == 2
 
 
+def test_a_shorter_cache_time_also_ends_the_lists_that_are_kept(parts):
+    parts.mount("a", remote := Remote([tool("old")]))
+    assert names(parts) == ["old"]
+    remote.answer = [tool("new")]
+    parts.registry.cache_tools_for(2)
+    assert names(parts) == ["new"]
+    remote.answer = [tool("newer")]
+    assert names(parts) == ["new"]
+    parts.clock.advance(2)
+    assert names(parts) == ["newer"]
+
+
 def test_a_change_announced_during_a_fetch_is_not_lost(parts):
     parts.mount("a", remote := Remote(None))
     parts.begin(parts.tree.settle(ADMIN))

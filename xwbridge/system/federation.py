@@ -20,7 +20,7 @@ class FederationCommands(Handler):
 
     @command("admin", effect="read", returns="{items: [{host, source, removable, updatedAt?}]}")
     async def list_(self, arguments: NoArguments, call: Call) -> object:
-        """List the allowed hosts. Those with source `env` come from the configuration."""
+        """List the allowed hosts. Those with source `env` come from `remoteAllowlist`."""
         items = {
             host: {"host": host, "source": "store", "removable": True, "updatedAt": added.updated_at}
             for host, added in self._policy.added.all.items()
@@ -50,5 +50,5 @@ class FederationCommands(Handler):
         except ValueError as error:
             raise invalid(f"Bad `host`: {error}") from None
         if host in self._policy.baseline:
-            raise invalid(f"`{host}` is allowed by the configuration; change it there")
+            raise invalid(f"`{host}` is in `remoteAllowlist`; change that through `system/config`")
         return host

@@ -18,7 +18,7 @@ from xwbridge.storage.schema import records
 from xwbridge.tree import paths
 from xwbridge.tree.commands import Command
 from xwbridge.tree.errors import HtbpError, invalid, not_found, parse, unavailable
-from xwbridge.tree.mount import Mount
+from xwbridge.tree.mount import CACHE_SECONDS, Mount
 from xwbridge.tree.node import AUTOMATIC, DECLARED, AnyKind, Handler, Node
 from xwbridge.tree.quota import Quota
 from xwbridge.wire import json
@@ -64,6 +64,7 @@ class Registry(Service):
         self.stale: set[Mount] = set()
         self.quota = Quota()
         self._clock = clock
+        self._cache_seconds: float = CACHE_SECONDS
         self._kinds = {kind.name: kind for kind in kinds}
         self._children: dict[str, set[str]] = {}
         self._watchers: list[Callable[[str], None]] = []
@@ -73,6 +74,14 @@ class Registry(Service):
         for node in self._stored.all.values():
             self.quota.note(None, node)
             self._place(self._reopen(node))
+
+    def cache_tools_for(self, seconds: float) -> None:
+        """Lists that were fetched under a longer time are fetched again at their next use."""
+        shorter, self._cache_seconds = seconds < self._cache_seconds, seconds
+        for mount in list(self.mounts.values()):
+            mount.cache_seconds = seconds
+            if shorter and mount.handler.commands() is None:
+                mount.expire()
 
     def declare(self, path: str, kind: str, description: str, handler: Handler, *, own: bool = False) -> None:
         """Add a node that no client can change. Only the daemon's `own` may be under a reserved root."""
@@ -197,6 +206,7 @@ class Registry(Service):
         return Mount(self._clock, Node(path, "directory", "", AUTOMATIC, since, since), Directory())
 
     def _start(self, mount: Mount) -> None:
+        mount.cache_seconds = self._cache_seconds
         mount.start(self._note_change)
         if (lifetime := mount.handler.lifetime) is not None:
             left = (

@@ -129,8 +129,9 @@ def test_a_node_with_a_ttl_ends_once_everywhere(pair):
 def test_a_dead_replicas_devices_go_offline_and_are_reclaimed_and_no_others(
     tmp_path, postgres, dial, meanwhile
 ):
-    with Replicas(tmp_path, postgres, devices={"reclaim_seconds": 8}) as daemons:
+    with Replicas(tmp_path, postgres) as daemons:
         survivor, victim = map(Client, daemons)
+        survivor.configure(deviceReclaimSec=8)
         connect(dial, device_key(survivor, "kept"), "kept")
         lost = connect(dial, device_key(victim, "lost"), "lost")
         becomes("online", "lost", survivor)

@@ -183,10 +183,11 @@ def test_timeouts_restarts_and_reclaim(start_daemon, dial):
     assert device.receive() == {"type": "cancel", "id": call["id"]}
     assert admin.call("~device/operations/list", deviceId="gone") == {"items": []}
 
-    daemon.settings["devices"] = {"reclaim_seconds": 4}
+    daemon.settings["devices"] = {}
     daemon.restart()
     assert presence(admin, "gone") == "offline"
     enqueue(admin, "device/gone/jobs/build", "fallback")
     dial(device_key(admin, "here"), "here").hello()
+    admin.configure(deviceReclaimSec=1)
     eventually(lambda: children(admin, "device") == ["here"])
     assert device.claim()["path"] == "jobs/build"

@@ -19,12 +19,12 @@ LOOP = [{"path": "b/c/a", "status": "cycle"}]
 
 @pytest.fixture(scope="module")
 def ring(tmp_path_factory):
-    settings = {"allowlist": ["127.0.0.1"], "search_deadline_ms": 30_000}
     with ExitStack() as stack:
         upstream = stack.enter_context(Upstream())
-        daemons = [Daemon(tmp_path_factory.mktemp(name), federation=settings) for name in "abc"]
+        daemons = [Daemon(tmp_path_factory.mktemp(name)) for name in "abc"]
         a, b, c = clients = [Client(stack.enter_context(daemon)) for daemon in daemons]
         for client in clients:
+            client.configure(remoteAllowlist=["127.0.0.1"], searchDeadlineMs=30_000)
             mount_tools(
                 client, "docs", upstream, find="Find a paper\nby its title", read="Read a paper aloud"
             )

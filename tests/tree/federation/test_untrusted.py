@@ -25,8 +25,9 @@ SEARCHABLE = {"/~describe": lambda _: {"kind": "directory", "capabilities": ["se
 
 @pytest.fixture(scope="module")
 def admin(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("daemon"), federation={"allowlist": ["Example.Test"]}) as daemon:
+    with Daemon(tmp_path_factory.mktemp("daemon")) as daemon:
         admin = Client(daemon)
+        admin.configure(remoteAllowlist=["Example.Test"])
         admin.call("system/federation/add", host="127.0.0.1")
         admin.set_secret("eu", "the-remotes-key")
         yield admin

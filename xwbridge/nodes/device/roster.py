@@ -6,7 +6,6 @@ from typing import Any
 
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred
-from twisted.internet.task import LoopingCall
 
 from xwbridge.access.keys import Key
 from xwbridge.nodes.device.frames import Hello
@@ -21,6 +20,7 @@ from xwbridge.tree.errors import conflict
 from xwbridge.tree.node import DeviceMark, Node
 from xwbridge.tree.registrar import Registrar
 from xwbridge.tree.registry import Registry
+from xwbridge.wire.periodic import Periodic
 from xwbridge.wire.waiting import spawn
 
 SWEEP_SECONDS = 30
@@ -37,25 +37,28 @@ class Roster(Service):
         registry: Registry,
         registrar: Registrar,
         hub: Hub,
-        reclaim_seconds: float,
     ) -> None:
         self.permit = registrar.permit
         self._clock, self._cluster, self._registry, self._registrar = clock, cluster, registry, registrar
-        self._hub, self._reclaim_seconds = hub, reclaim_seconds
+        self._hub = hub
         self._whereabouts = Whereabouts(clock, database, cluster, hub, registry.announce)
         self.seize = self._whereabouts.seize
-        self._sweeps = LoopingCall(lambda: spawn(self._sweep()))
-        self._sweeps.clock = clock
+        # Not at once: after a long stop, devices get the time to come back.
+        self._sweeps = Periodic(clock, lambda: spawn(self._sweep()), at_once=False)
+
+    def reclaim_after(self, seconds: float) -> None:
+        """Call it before the start, too."""
+        self._reclaim_seconds = seconds
+        self._sweeps.every(min(SWEEP_SECONDS, seconds))
 
     def startService(self) -> None:
         super().startService()
         self._whereabouts.start()
-        # Not at once: after a long stop, devices get the time to come back.
-        self._sweeps.start(min(SWEEP_SECONDS, self._reclaim_seconds), now=False)
+        self._sweeps.startService()
 
     def stopService(self) -> Deferred[Any]:
         super().stopService()
-        self._sweeps.stop()
+        self._sweeps.stopService()
         self._whereabouts.stop()
         for line in list(self._hub.lines.values()):
             line.close()

@@ -17,9 +17,10 @@ from xwbridge.access.vault import Vault
 from xwbridge.storage import objects
 from xwbridge.storage.database import Database, StorageFailure
 from xwbridge.system.store.shapes import Declaration
-from xwbridge.system.store.uploads import MAX_BYTES, MAX_OBJECTS, Capability, Uploads
+from xwbridge.system.store.uploads import Capability, Uploads
 from xwbridge.tree.errors import HtbpError, NotDispatched, denied
 from xwbridge.tree.replicas import Replicas
+from xwbridge.tunables import Current
 from xwbridge.wire.shapes import Shape, timestamp
 
 FORWARD_SECONDS = 20
@@ -41,11 +42,11 @@ class Capabilities:
         vault: Vault,
         replicas: Replicas,
         uploads: Uploads,
-        max_object_bytes: int,
+        tunables: Current,
     ) -> None:
         self._clock, self._database, self._vault = clock, database, vault
         self._replicas, self._uploads = replicas, uploads
-        self._max_object_bytes = min(max_object_bytes, MAX_BYTES)
+        self._tunables = tunables
         self._live: dict[bytes, Capability] = {}
         replicas.offer("upload", _Request, self._create_here)
 
@@ -54,7 +55,8 @@ class Capabilities:
         self, owner: str, producer: str, call_id: str, expires_at: float
     ) -> Iterator[dict[str, object]]:
         """Leaving ends the capability and its unfinished uploads. Finished objects stay."""
-        token = token_urlsafe(24)
+        token, limits = token_urlsafe(24), self._tunables()
+        expires_at = min(expires_at, self._clock.seconds() + limits.upload_grant_ttl_sec)
         if mark := self._replicas.mark:
             token = self._vault.seal(_PURPOSE, mark + token)
         capability = self._live[_digest(token)] = Capability(owner, producer, call_id, expires_at)
@@ -62,8 +64,8 @@ class Capabilities:
             yield {
                 "token": token,
                 "expiresAt": timestamp(expires_at),
-                "maxBytes": self._max_object_bytes,
-                "maxObjects": MAX_OBJECTS,
+                "maxBytes": limits.max_call_upload_bytes,
+                "maxObjects": limits.store_call_max_objects,
             }
         finally:
             del self._live[_digest(token)]

@@ -4,7 +4,6 @@ from secrets import token_urlsafe
 from typing import Any, Literal
 
 from xwbridge.access.vault import Vault
-from xwbridge.config import StorageSettings
 from xwbridge.storage import objects
 from xwbridge.storage.backends import Backends
 from xwbridge.storage.blobs import Blob, NoSuchBlob
@@ -16,6 +15,7 @@ from xwbridge.tree.commands import OK, Call, command
 from xwbridge.tree.errors import HtbpError, invalid, not_found
 from xwbridge.tree.node import Handler
 from xwbridge.tree.paging import Page, Paged, Pager
+from xwbridge.tunables import Current
 from xwbridge.wire.shapes import timestamp
 
 LinkKind = Literal["refs", "shares"]
@@ -27,11 +27,11 @@ class Store(Handler):
     """Upload files, and fetch or share them by short-lived links"""
 
     def __init__(
-        self, clock: Any, database: Database, backends: Backends, vault: Vault, settings: StorageSettings
+        self, clock: Any, database: Database, backends: Backends, vault: Vault, tunables: Current
     ) -> None:
-        self.uploads = Uploads(clock, database, backends, vault, settings)
+        self.uploads = Uploads(clock, database, backends, vault, tunables)
         self._clock, self._database, self._backends = clock, database, backends
-        self._vault, self._pager, self._settings = vault, Pager(vault), settings
+        self._vault, self._pager, self._tunables = vault, Pager(vault), tunables
 
     @command(
         "write", effect="write", returns="{uploadId, objectUri, method, url, headers, maxBytes, expiresAt}"
@@ -71,13 +71,13 @@ class Store(Handler):
     async def read(self, arguments: OfObject, call: Call) -> object:
         """Get a short-lived URL that serves the object's bytes. Anyone who has the URL can fetch it."""
         stored = await self._owned(arguments, call)
-        link = self._link("refs", stored.id, self._settings.ref_seconds, call)
+        link = self._link("refs", stored.id, self._tunables().store_read_ttl_sec, call)
         return link | {"uri": arguments.uri, "contentType": stored.content_type, "size": stored.size}
 
     @command("write", effect="write", returns="{shareId, uri, $ref, expiresAt}")
     async def share(self, arguments: Share, call: Call) -> object:
         """Get a URL to hand to someone else, which `revoke_share` can end early."""
-        longest = self._settings.share_seconds
+        longest = self._tunables().store_share_ttl_sec
         if (seconds := arguments.ttl_sec or longest) > longest:
             raise invalid(f"`ttlSec` may be at most {longest}")
         id, expires_at = token_urlsafe(18), self._clock.seconds() + seconds

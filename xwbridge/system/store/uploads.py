@@ -8,7 +8,6 @@ from sqlalchemy import Connection
 from twisted.internet.defer import Deferred
 
 from xwbridge.access.vault import Vault
-from xwbridge.config import StorageSettings
 from xwbridge.storage import objects
 from xwbridge.storage.backends import Backends
 from xwbridge.storage.blobs_spool import Spool
@@ -16,14 +15,12 @@ from xwbridge.storage.database import Database, StorageFailure
 from xwbridge.storage.objects import StoredObject
 from xwbridge.system.store.shapes import URI_PREFIX, Declaration, descriptor
 from xwbridge.tree.errors import HtbpError, conflict, denied, not_found
+from xwbridge.tunables import Current, Tunables
 from xwbridge.wire.shapes import Shape, timestamp
 
 TOKEN_HEADER = "x-tb-store-upload"
 #: An upload that began in time may go on for this long.
 GRACE_SECONDS = 6 * 3600
-#: For all the uploads of one call to a device.
-MAX_OBJECTS = 4
-MAX_BYTES = 512 << 20
 
 
 @define
@@ -55,15 +52,15 @@ class Ticket(Shape, frozen=True, array_like=True):
 
 class Uploads:
     def __init__(
-        self, clock: Any, database: Database, backends: Backends, vault: Vault, settings: StorageSettings
+        self, clock: Any, database: Database, backends: Backends, vault: Vault, tunables: Current
     ) -> None:
         self._clock, self._database, self._backends = clock, database, backends
-        self._vault, self._settings = vault, settings
+        self._vault, self._tunables = vault, tunables
 
     async def create(self, declared: Declaration, uploader: str | Capability, origin: str) -> object:
         """`uploader` is a key's owner, or a device call."""
         new = self._new_object(declared, uploader)
-        stored = await self._database.write(_create_txn, new)
+        stored = await self._database.write(_create_txn, new, self._tunables())
         now = self._clock.seconds()
         expires_at = stored.upload_expires_at if stored.status == "pending" else new.upload_expires_at
         max_bytes = stored.size if stored.status == "pending" else max(new.size, stored.size)
@@ -145,7 +142,7 @@ class Uploads:
         return stored
 
     def _new_object(self, declared: Declaration, uploader: str | Capability) -> StoredObject:
-        now, key = self._clock.seconds(), declared.idempotency_key
+        now, key, limits = self._clock.seconds(), declared.idempotency_key, self._tunables()
         new = StoredObject(
             id=token_urlsafe(18),
             owner=uploader if isinstance(uploader, str) else uploader.owner,
@@ -154,15 +151,18 @@ class Uploads:
             declared_size=declared.size,
             sha256=declared.checksum.value.lower() if declared.checksum else None,
             idempotency_key=key,
-            size=self._settings.max_object_bytes,
+            size=limits.max_upload_bytes,
             backend=self._backends.active,
             created_at=now,
-            upload_expires_at=now + self._settings.upload_seconds,
+            upload_expires_at=now + limits.store_upload_ttl_sec,
         )
         if isinstance(uploader, str):
             return new
+        if not limits.lets_calls_upload(new.content_type):
+            raise denied("A call may not upload this content type; see `storeCallAllowedContentTypes`")
         return evolve(
             new,
+            size=limits.max_call_upload_bytes,
             producer=uploader.producer,
             call_id=uploader.call_id,
             # Or a device could learn of its caller's other objects by guessing their keys.
@@ -171,17 +171,17 @@ class Uploads:
         )
 
 
-def _create_txn(connection: Connection, new: StoredObject) -> StoredObject:
+def _create_txn(connection: Connection, new: StoredObject, limits: Tunables) -> StoredObject:
     if earlier := objects.earlier_attempt_txn(connection, new):
         if earlier.declaration != new.declaration:
             raise conflict("This `idempotencyKey` was used for an upload with another declaration")
         return earlier
     if new.call_id:
         count, size = objects.call_usage_txn(connection, new.call_id)
-        if count >= MAX_OBJECTS or size >= MAX_BYTES:
-            limits = f"{MAX_OBJECTS} objects and {MAX_BYTES >> 20} MiB"
-            raise HtbpError("rate_limited", f"One call may upload at most {limits}")
-        new = evolve(new, size=min(new.size, MAX_BYTES - size))
+        if count >= limits.store_call_max_objects or size >= limits.store_call_max_bytes:
+            most = f"{limits.store_call_max_objects} objects and {limits.store_call_max_bytes} bytes"
+            raise HtbpError("rate_limited", f"One call may upload at most {most}")
+        new = evolve(new, size=min(new.size, limits.store_call_max_bytes - size))
     if (new.declared_size or 0) > new.size:
         raise _too_large(new.size)
     objects.insert_txn(connection, new)

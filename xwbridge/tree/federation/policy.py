@@ -4,11 +4,11 @@ from typing import Any
 
 from attrs import evolve
 
-from xwbridge.config import FederationSettings, bare_host
 from xwbridge.storage.database import Database
 from xwbridge.storage.records import Records
 from xwbridge.storage.schema.federation import remote_hosts
 from xwbridge.tree.federation.hops import Budget, Inbound, loop, too_many_hops
+from xwbridge.tunables import Current, Tunables
 from xwbridge.wire.shapes import Shape
 
 
@@ -18,17 +18,18 @@ class AddedHost(Shape, frozen=True):
 
 
 class Policy:
-    def __init__(
-        self, clock: Any, database: Database, instance_id: str, settings: FederationSettings
-    ) -> None:
+    def __init__(self, clock: Any, database: Database, instance_id: str, tunables: Current) -> None:
         self.clock, self.instance_id = clock, instance_id
-        #: Read at each use, so replacing it takes effect at once.
-        self.settings = settings
+        self._tunables = tunables
         self.added = Records(database, remote_hosts, AddedHost)
 
     @property
+    def settings(self) -> Tunables:
+        return self._tunables()
+
+    @property
     def baseline(self) -> set[str]:
-        return set(map(bare_host, self.settings.allowlist))
+        return set(self.settings.remote_allowlist)
 
     def allows(self, host: str) -> bool:
         """`host` comes from `bare_host`."""

@@ -19,6 +19,7 @@ from xwbridge.access.vault import Vault
 from xwbridge.nodes.device.frames import Caller
 from xwbridge.nodes.device.mailbox import rows, shapes, steps
 from xwbridge.nodes.device.mailbox.rows import Operation
+from xwbridge.nodes.device.mailbox.sealed import context
 from xwbridge.nodes.device.mailbox.shapes import MAX_PAYLOAD_BYTES, Outcome, Status
 from xwbridge.storage.database import Database, StorageFailure
 from xwbridge.storage.workers import Batcher
@@ -153,10 +154,10 @@ class Mailbox:
         raise StorageFailure("other writers kept changing the same operations")
 
     def _seal(self, id: str, column: str, plain: bytes) -> bytes:
-        return self._ring.encrypt(f"operation {id} {column}", plain)
+        return self._ring.encrypt(context(id, column), plain)
 
     def _unseal(self, operation: Operation, column: str) -> bytes:
-        plain = self._ring.decrypt(f"operation {operation.id} {column}", getattr(operation, column))
+        plain = self._ring.decrypt(context(operation.id, column), getattr(operation, column))
         if plain is None:
             raise unavailable(f"{operation.id} cannot be decrypted with the bridge's keys")
         return plain
