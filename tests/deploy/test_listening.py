@@ -41,7 +41,7 @@ def test_systemd_has_no_complaint_about_any_unit(tmp_path):
         (tmp_path / unit.name).write_text(re.sub(r"/opt/xwbridge/bin/\w+", "/bin/true", unit.read_text()))
     names = [str(unit).replace("@.", "@hermes.") for unit in tmp_path.iterdir()]
     verdict = subprocess.run(["systemd-analyze", "verify", *names], capture_output=True, text=True)
-    assert len(names) == 5
+    assert len(names) == 6
     assert verdict.returncode == 0, verdict.stderr
     assert "xwbridge" not in verdict.stdout + verdict.stderr
 

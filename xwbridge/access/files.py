@@ -12,7 +12,7 @@ def read_or_create(path: Path, make: Callable[[], str]) -> str:
     """The file's text. A new file is on disk, whole, before anything can come to depend on it."""
     try:
         if not path.exists():
-            _write(path, make() + "\n")
+            write_private(path, make() + "\n")
         text = path.read_text(encoding="utf-8-sig", errors="replace").strip()
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
@@ -21,14 +21,20 @@ def read_or_create(path: Path, make: Callable[[], str]) -> str:
     return text
 
 
-def _write(path: Path, text: str) -> None:
+def write_private(path: Path, text: str) -> None:
+    """Replace the file whole, and durably. Blocks."""
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
         draft.write(text)
         draft.flush()
         os.fsync(draft.fileno())
     os.replace(draft.name, path)
-    directory = os.open(path.parent, os.O_RDONLY)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file's content, or a directory's entries, are on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(directory)
+        os.fsync(descriptor)
     finally:
-        os.close(directory)
+        os.close(descriptor)
