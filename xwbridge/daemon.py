@@ -12,11 +12,13 @@ from twisted.application.service import MultiService, Service
 from twisted.internet import endpoints
 from twisted.internet.address import UNIXAddress
 from twisted.internet.defer import Deferred, maybeDeferred
+from twisted.internet.task import deferLater
 from twisted.logger import ILogObserver, Logger
 from twisted.protocols.tls import TLSMemoryBIOFactory
 from twisted.python.failure import Failure
 
 from xwbridge.config import ConfigError
+from xwbridge.tree.drain import FLUSH_SECONDS
 from xwbridge.wire.process import hide_from_children
 
 BACKLOG = 4096
@@ -30,17 +32,18 @@ class Daemon(MultiService):
     """Unlike a plain `MultiService`, it waits for each child to stop before it stops the one before."""
 
     def __init__(self, observer: ILogObserver | None, close: Callable[[], None]) -> None:
+        from twisted.internet import reactor
+
         super().__init__()
+        self._reactor: Any = reactor
         self._observer, self._close = observer, close
         self._directory = os.getcwd()  # twistd may leave it, and the options may be relative to it.
         self._restarting = False
 
     def restart(self) -> None:
         """Drain, then start afresh in this process. New connections wait meanwhile; none is refused."""
-        from twisted.internet import reactor
-
         if self.running and not self._restarting:
-            reactor.stop()  # type: ignore[attr-defined]
+            self._reactor.stop()
             log.info("Restarting")
             self._restarting = True
             sockets = [each.hand_over() for each in self if isinstance(each, Listener)]
@@ -68,6 +71,8 @@ class Daemon(MultiService):
         for service in reversed(list(self)):
             with log.failuresHandled("A service failed to stop"):
                 await maybeDeferred(service.stopService)
+        if self._restarting:  # For the answer of the request that asked for it to reach its socket.
+            await deferLater(self._reactor, FLUSH_SECONDS)
         self._close()
         log.info("Stopped")
 
