@@ -63,6 +63,7 @@ from xwbridge.providers.acp import AcpProvider
 from xwbridge.providers.adapter import AdapterProvider
 from xwbridge.providers.codex import CodexProvider
 from xwbridge.providers.openclaw import OpenClawProvider
+from xwbridge.standby import standby
 from xwbridge.storage.audit import AuditTrail
 from xwbridge.storage.backends import LOCAL, S3, SWEEP_SECONDS
 from xwbridge.storage.blobs_local import LocalBlobs
@@ -77,8 +78,11 @@ from xwbridge.storage.workers import Workers
 from xwbridge.system.annotations import AnnotationCommands
 from xwbridge.system.audit import AuditCommands
 from xwbridge.system.config import Configuration
+from xwbridge.system.deployment import DeploymentCommands
 from xwbridge.system.federation import FederationCommands
+from xwbridge.system.instance import Instance, find_data_dir
 from xwbridge.system.keys import KeyCommands
+from xwbridge.system.maintenance.commands import MaintenanceCommands
 from xwbridge.system.plugins import PluginCommands
 from xwbridge.system.registry import RegistryCommands
 from xwbridge.system.rings import RingCommands
@@ -116,6 +120,7 @@ from xwbridge.web.metrics import MetricsResource
 from xwbridge.web.oauth import OAuthCallback
 from xwbridge.web.origins import Origins
 from xwbridge.web.rpc import PostResource, SocketResource
+from xwbridge.web.setup import ready_routes
 from xwbridge.web.site import Resource, Site
 from xwbridge.web.status import Liveness, NotFound, Ping
 from xwbridge.web.store import EntryLink, ObjectLink, UploadCommand
@@ -131,6 +136,7 @@ FILE_THREADS = 8
 class Options(usage.Options):
     synopsis = "[options]"
     longdesc = "Coding agents and tools behind one address."
+    optFlags = (("setup", None, "If there is no instance yet, wait for /~setup/configure."),)
     optParameters = (
         ("listen", None, "tcp:8787:interface=127.0.0.1", "A Twisted endpoint: tcp, ssl, unix or systemd."),
         ("config", None, None, "The configuration file (TOML)."),
@@ -149,9 +155,10 @@ def _build(options: Any) -> IService:
     from twisted.internet import reactor  # Not at the top, or `twistd --reactor` could not work.
 
     settings = config.load(Path(options["config"])) if options["config"] else config.Settings()
-    state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    data_dir = Path(options["data-dir"] or state_home / "xwbridge/data").expanduser().resolve()
-    database = Database(reactor, data_dir, settings.database.url)
+    instance = Instance(data_dir := find_data_dir(options["data-dir"]), settings)
+    if waiting := standby(reactor, instance, options["listen"], options["setup"], partial(_console, options)):
+        return waiting
+    database = Database(reactor, data_dir, instance.database_url)
     keyring = Keyring(reactor, database, data_dir)
     wanted = known.installed() if settings.providers is None else settings.providers
     secrets = [*keyring.root_secrets, *secrets_in(os.environ), *(each.token for each in wanted.values())]
@@ -161,14 +168,12 @@ def _build(options: Any) -> IService:
     blobs = LocalBlobs(files, data_dir / "blobs")
 
     # Services start in the order that they are added, and stop in reverse, one after another.
-    daemon = Daemon(
-        Console(sys.stdout, scrubber) if _logs_to_console(options.parent) else None, database.close
-    )
+    daemon = Daemon(_console(options, scrubber), database.close)
     routes: dict[str, Resource] = {}
     cluster = Cluster()
     if database.shared:
         cluster = Replica(
-            reactor, database, data_dir, settings.cluster, settings.redis.url, lambda: listener.url
+            reactor, database, data_dir, settings.cluster, instance.redis_url, lambda: listener.url
         )
         routes[CHANNEL_PATH] = ChannelResource(reactor, cluster)
         cluster.deposed.listen(lambda _: daemon.restart())
@@ -177,7 +182,7 @@ def _build(options: Any) -> IService:
     daemon.addService(LagProbe(reactor))
     live = Configuration(database)
     tree, calls, artifact_blobs = _tool_tree(
-        reactor, settings, live, database, cluster, data_dir, keyring, files, blobs, trail, daemon, routes
+        reactor, settings, live, database, cluster, instance, keyring, files, blobs, trail, daemon, routes
     )
 
     home = settings.workspace_dir or data_dir.with_name(f"{data_dir.name}-workspaces")
@@ -281,7 +286,7 @@ def _tool_tree(
     live: Configuration,
     database: Database,
     cluster: Cluster,
-    data_dir: Path,
+    instance: Instance,
     keyring: Keyring,
     files: Workers,
     blobs: LocalBlobs,
@@ -290,7 +295,7 @@ def _tool_tree(
     routes: dict[str, Resource],
 ) -> tuple[Resource, InFlight, PlacedBlobs]:
     """Adds the tree's services and fixed routes. Returns its resource, its calls, and artifacts' home."""
-    vault = Vault(reactor, database, data_dir)
+    vault = Vault(reactor, database, instance.data_dir)
     secrets, pager = Secrets(reactor, database, vault), Pager(vault)
     upstreams = Upstreams(reactor, secrets)
     replicas, in_flight = Replicas(reactor, cluster), InFlight()
@@ -334,6 +339,9 @@ def _tool_tree(
     registry.declare_builtin("plugin", PluginCommands(reactor, plugins, pager))
     registry.declare_builtin("audit", AuditCommands(trail, pager))
     registry.declare_builtin("store", store)
+    registry.declare_builtin("deployment", DeploymentCommands(reactor, database, vault.instance_id))
+    maintenance = MaintenanceCommands(reactor, instance, database, cluster, daemon.restart)
+    registry.declare_builtin("maintenance", maintenance)
     registry.declare_builtin("config", live)
     registry.declare_builtin("storage", StorageCommands(buckets, registry))
     operations = SealedOperations(database, vault.encryption)
@@ -343,6 +351,7 @@ def _tool_tree(
         registry.declare(path, "mcp", server.description or path, StdioServer(reactor, path, server))
 
     routes["/~mcp"] = McpResource(reactor, Projection(reactor, tree, remotes, guide, search, answers))
+    routes |= ready_routes(vault.instance_id)
     routes[CALLBACK_PATH] = OAuthCallback(grants)
     fixed: dict[str, Probe] = {"database": partial(probe_database, database), **cluster.probes}
     probes = ChainMap(buckets.probes, fixed)
@@ -387,7 +396,7 @@ def _together(services: Iterable[IService]) -> IService:
     return group
 
 
-def _logs_to_console(twistd: Any) -> bool:
-    return bool(
-        twistd and twistd.get("nodaemon") and not any(map(twistd.get, ("logfile", "syslog", "logger")))
-    )
+def _console(options: Any, scrubber: Scrubber) -> Console | None:
+    twistd = options.parent
+    in_use = twistd and twistd.get("nodaemon") and not any(map(twistd.get, ("logfile", "syslog", "logger")))
+    return Console(sys.stdout, scrubber) if in_use else None
