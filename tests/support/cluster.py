@@ -10,8 +10,8 @@ from tests.support import postgres, redis, s3
 from tests.support.daemon import Daemon
 
 ROOT_KEY = "cm9vdC1rZXktZm9yLXRlc3RzLXJvb3Qta2V5LWZvci0"
-#: Short, so that a takeover does not keep a test waiting.
-LEASE_SECONDS = 3
+#: A takeover keeps a test waiting this long. Any less, and a loaded machine could depose a replica.
+LEASE_SECONDS = 5
 
 _numbers = itertools.count()
 

@@ -22,7 +22,7 @@ FRESH_SECONDS = 1
 #: Takes documents by id, where None is one that is gone, and whether these are the whole table.
 Follower = Callable[[Mapping[str, bytes | None], bool], object]
 
-_LATEST = select(func.coalesce(func.max(news.c.position), 0))
+_LATEST = select(func.max(news.c.position))
 _FROM = select(news).where(news.c.position >= bindparam("start")).order_by(news.c.position)
 _PRUNE = news.delete().where(news.c.position <= bindparam("oldest"))
 
@@ -95,7 +95,7 @@ class News:
 
 
 def latest_txn(connection: Connection) -> int:
-    return connection.execute(_LATEST).scalar_one()
+    return int(connection.scalar(_LATEST) or 0)
 
 
 def post_txn(connection: Connection, items: Iterable[tuple[str, str | None]]) -> int:

@@ -46,12 +46,13 @@ class Postgres:
 
     def __init__(self, url: str) -> None:
         try:
-            self._options: dict[str, Any] = _CONNECTION | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
+            given = conninfo_to_dict(url)
         except psycopg.Error:  # Its text quotes the URL.
             raise ConfigError("the database URL is not like postgresql://user:password@host/name") from None
         # libpq ends a password at its first "@", and would name the rest as a host that it cannot find.
-        if "@" in self._options.get("host", "")[1:]:
+        if "@" in str(given.get("host"))[1:]:
             raise ConfigError('write each "@" in the password of the database URL as %40')
+        self._options: dict[str, Any] = {**_CONNECTION, **given, "client_encoding": "UTF8"}
         self.engine = create_engine(
             "postgresql+psycopg://",
             creator=self._connect,

@@ -76,7 +76,7 @@ class Replica(Cluster):
         self._id_file.write_text(self.id)
         log.info("Joined as replica {id}, which the others reach at {url}", id=self.id, url=url)
         if self._bell:
-            self._bell.start(lambda sender: sender == self.id or self._pulse.hurry())
+            self._bell.start(self._on_ring)
         self._pulse.start()
         spawn(self._spread(position)).addCallback(self._introduced.fire)
 
@@ -204,6 +204,10 @@ class Replica(Cluster):
     async def _spread(self, position: int) -> None:
         self._ring()
         await self._pulse.when_all_have(position)
+
+    def _on_ring(self, sender: str) -> None:
+        if sender != self.id:
+            self._pulse.hurry()
 
     def _ring(self) -> None:
         self._pulse.hurry()
