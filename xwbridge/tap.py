@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -155,248 +155,269 @@ def _build(options: Any) -> IService:
     from twisted.internet import reactor  # Not at the top, or `twistd --reactor` could not work.
 
     settings = config.load(Path(options["config"])) if options["config"] else config.Settings()
-    instance = Instance(data_dir := find_data_dir(options["data-dir"]), settings)
-    if waiting := standby(reactor, instance, options["listen"], options["setup"], partial(_console, options)):
+    instance = Instance(find_data_dir(options["data-dir"]), settings)
+    console = partial(_console, options)
+    if waiting := standby(reactor, instance, options["listen"], options["setup"], console):
         return waiting
-    database = Database(reactor, data_dir, instance.database_url)
-    keyring = Keyring(reactor, database, data_dir)
-    wanted = known.installed() if settings.providers is None else settings.providers
-    secrets = [*keyring.root_secrets, *secrets_in(os.environ), *(each.token for each in wanted.values())]
-    secrets += settings.storage.s3.credentials if settings.storage.s3 else ()
-    scrubber = Scrubber(secrets, [each.url for each in wanted.values() if each.url])
-    files = Workers(reactor, "files", FILE_THREADS)
-    blobs = LocalBlobs(files, data_dir / "blobs")
-
-    # Services start in the order that they are added, and stop in reverse, one after another.
-    daemon = Daemon(_console(options, scrubber), database.close)
-    routes: dict[str, Resource] = {}
-    cluster = Cluster()
-    if database.shared:
-        cluster = Replica(
-            reactor, database, data_dir, settings.cluster, instance.redis_url, lambda: listener.url
-        )
-        routes[CHANNEL_PATH] = ChannelResource(reactor, cluster)
-        cluster.deposed.listen(lambda _: daemon.restart())
-    daemon.addService(cluster)
-    daemon.addService(trail := AuditTrail(reactor, database))
-    daemon.addService(LagProbe(reactor))
-    live = Configuration(database)
-    tree, calls, artifact_blobs = _tool_tree(
-        reactor, settings, live, database, cluster, instance, keyring, files, blobs, trail, daemon, routes
-    )
-
-    home = settings.workspace_dir or data_dir.with_name(f"{data_dir.name}-workspaces")
-    workspaces = Workspaces(reactor, files, home, settings.workspace_roots, data_dir)
-    artifacts = Artifacts(workspaces, files, artifact_blobs, data_dir)
-    providers = {
-        name: _provider(reactor, name, each, workspaces.launch_directory, data_dir, files)
-        for name, each in wanted.items()
-    }
-    timeouts = Timeouts(settings.turn_timeout_seconds, settings.approval_timeout_seconds)
-    runner = Runner(reactor, providers, workspaces, database)
-
-    def drain_seconds() -> float:
-        return live.current().shutdown_drain_sec or settings.drain_seconds
-
-    sessions = Sessions(database, cluster, runner, artifacts, timeouts, drain_seconds)
-    retention = Retention(reactor, settings.retention_days, database, sessions, workspaces, artifacts)
-    routes |= _app_routes(reactor, providers, sessions, database, cluster, artifacts, scrubber)
-
-    def depths() -> dict[str, int]:
-        storage = {"database_writes": database.pending_writes, "file_jobs": files.unfinished}
-        return sessions.depths() | storage | {"tool_calls": calls.count, "audit_entries": trail.backlog}
-
-    routes["/metrics"] = MetricsResource(providers, depths)
-
-    origins = Origins(settings.allowed_origins, settings.public_url)
-    site = Site(reactor, routes, tree, keyring, origins, settings.public_url)
-    live.watch(partial(_set_public_url, site, settings))
-    listener: Listener = Listener(reactor, options["listen"], site)
-    welcome = Welcome(lambda: listener.url, list(providers.values()), keyring.files)
-    drain = Drain(reactor, calls, drain_seconds, sessions)
-    for service in (_together(providers.values()), drain, retention, listener, welcome):
-        daemon.addService(service)
+    wiring = _Wiring(reactor, settings, instance, console)
+    wiring.join_cluster()
+    wiring.open_storage()
+    wiring.grow_tree()
+    wiring.add_builtins()
+    wiring.add_management()
+    wiring.serve_tree()
+    wiring.start_agents()
+    wiring.serve_app()
+    wiring.serve_health()
+    wiring.listen(options["listen"])
     gc.freeze()  # What exists by now lives for good, so the collector need never look at it again.
-    return daemon
-
-
-def _set_public_url(site: Site, settings: config.Settings, tunables: Tunables) -> None:
-    site.public_url = tunables.canonical_origin or settings.public_url.rstrip("/")
-    site.origins = Origins(settings.allowed_origins, site.public_url)
-
-
-def _provider(
-    reactor: Any, name: str, settings: config.ProviderSettings, home: Path, data_dir: Path, files: Workers
-) -> Provider:
-    match settings.protocol:
-        case "codex":
-            return CodexProvider(reactor, name, settings, home)
-        case "acp":
-            return AcpProvider(reactor, name, settings, home)
-        case "openclaw":
-            return OpenClawProvider(reactor, name, settings, data_dir)
-        case _:
-            return AdapterProvider(reactor, name, settings, files)
-
-
-def _app_routes(
-    reactor: Any,
-    providers: Mapping[str, Provider],
-    sessions: Sessions,
-    database: Database,
-    cluster: Cluster,
-    artifacts: Artifacts,
-    scrubber: Scrubber,
-) -> dict[str, Resource]:
-    globalLogPublisher.addObserver(recent := RecentLog(scrubber))
-    catalogue, results = Catalogue(list(providers.values()), scrubber, recent), Results(providers, scrubber)
-    follower = Follower(database, results)
-    tasks = Tasks(sessions, database, catalogue, follower)
-    gateway = next((each for each in providers.values() if isinstance(each, OpenClawProvider)), None)
-    on_sessions = SessionMethods(sessions, database, follower, results)
-    forwarder = Forwarder(reactor, cluster, "app")
-    methods = {
-        **catalogue.handlers,
-        **Resolver(catalogue).handlers,
-        **on_sessions.listing,
-        **forwarder.guard(audited(tasks.handlers | on_sessions.handlers), on_sessions.owning),
-        **forwarder.guard(
-            audited(GatewayMethods(reactor, gateway, scrubber).handlers), partial(owning_runtimes, cluster)
-        ),
-    }
-    for_openclaw = Forwarder(reactor, cluster, "openclaw").guard(
-        audited(openclaw_methods(tasks)), on_sessions.owning
-    )
-    peers = partial(AppPeer, reactor, methods)
-    return {
-        "/": Liveness(),
-        "/acp": SocketResource(reactor, peers),
-        "/acp/rpc": PostResource(reactor, peers),
-        "/gateway/openclaw": PostResource(reactor, partial(OpenClawPeer, reactor, for_openclaw)),
-        "/api/ping": Ping(),
-        ARTIFACTS_PATH: ArtifactResource(database, artifacts),
-        "/acp-server": NotFound(),
-        "/acp-server/": NotFound(),
-    }
-
-
-def _tool_tree(
-    reactor: Any,
-    settings: config.Settings,
-    live: Configuration,
-    database: Database,
-    cluster: Cluster,
-    instance: Instance,
-    keyring: Keyring,
-    files: Workers,
-    blobs: LocalBlobs,
-    trail: AuditTrail,
-    daemon: Daemon,
-    routes: dict[str, Resource],
-) -> tuple[Resource, InFlight, PlacedBlobs]:
-    """Adds the tree's services and fixed routes. Returns its resource, its calls, and artifacts' home."""
-    vault = Vault(reactor, database, instance.data_dir)
-    secrets, pager = Secrets(reactor, database, vault), Pager(vault)
-    upstreams = Upstreams(reactor, secrets)
-    replicas, in_flight = Replicas(reactor, cluster), InFlight()
-    grants = Grants(reactor, secrets, vault, replicas)
-    storage = settings.storage
-    http = HttpClient(reactor)  # For what only an admin can name: buckets and plugins.
-    s3 = S3Client(reactor, files, http)
-    provided = {S3: configured_bucket(s3, storage.s3)} if storage.s3 else {}
-    buckets = Buckets(reactor, database, vault, s3, {LOCAL: blobs, **provided})
-    backends = buckets.backends
-    links = Links(vault, live.current)
-    library = Library(Mounts(reactor, database, backends, s3, upstreams), links, pager)
-    plugins = Plugins(database, keyring, secrets, upstreams, PluginClient(http))
-    store = Store(reactor, database, backends, vault, live.current)
-    capabilities = Capabilities(reactor, database, vault, replicas, store.uploads, live.current)
-    federation = Policy(reactor, database, vault.instance_id, live.current)
-    kinds: list[AnyKind] = [
-        DIRECTORY,
-        http_kind(upstreams),
-        tool_kind(plugins, grants),
-        context_kind(library, plugins),
-        skillhub_kind(library, files),
-        mcp_kind(reactor, upstreams, grants),
-        remote_kind(upstreams, federation),
-    ]
-    hub = Hub(reactor, replicas, in_flight, capabilities.during_call, settings.devices.call_seconds)
-    mailbox = Mailbox(reactor, database, vault, settings.devices.lease_seconds)
-    registry = Registry(reactor, database, kinds, partial(open_for_device, hub, Courier(hub, mailbox)))
-    tree, registrar, answers = Tree(registry, in_flight), Registrar(reactor, registry), Answers(registry)
-    notes, feedback = Notes(database, registry), Feedback(reactor, database, registry)
-    remotes = Remotes(registry, federation)
-    guide = Guide(tree, registry, remotes, notes, feedback)
-    search = FederatedSearch(Search(reactor, tree, registry, feedback, pager), remotes, replicas)
-
-    registry.declare_builtin("sk", KeyCommands(keyring, pager))
-    registry.declare_builtin("secret", SecretCommands(secrets, pager))
-    registry.declare_builtin("registry", RegistryCommands(registry, registrar, pager))
-    registry.declare_builtin("status", StatusCommands(registry))
-    registry.declare_builtin("annotation", AnnotationCommands(reactor, registry, notes))
-    registry.declare_builtin("federation", FederationCommands(federation))
-    registry.declare_builtin("plugin", PluginCommands(reactor, plugins, pager))
-    registry.declare_builtin("audit", AuditCommands(trail, pager))
-    registry.declare_builtin("store", store)
-    registry.declare_builtin("deployment", DeploymentCommands(reactor, database, vault.instance_id))
-    maintenance = MaintenanceCommands(reactor, instance, database, cluster, daemon.restart)
-    registry.declare_builtin("maintenance", maintenance)
-    registry.declare_builtin("config", live)
-    registry.declare_builtin("storage", StorageCommands(buckets, registry))
-    operations = SealedOperations(database, vault.encryption)
-    rotation = Rotation(reactor, vault, [secrets, buckets], operations, replicated=database.shared)
-    registry.declare_builtin("keys", RingCommands(vault, rotation))
-    for path, server in settings.mcp_servers.items():
-        registry.declare(path, "mcp", server.description or path, StdioServer(reactor, path, server))
-
-    routes["/~mcp"] = McpResource(reactor, Projection(reactor, tree, remotes, guide, search, answers))
-    routes |= ready_routes(vault.instance_id)
-    routes[CALLBACK_PATH] = OAuthCallback(grants)
-    fixed: dict[str, Probe] = {"database": partial(probe_database, database), **cluster.probes}
-    probes = ChainMap(buckets.probes, fixed)
-    routes |= health_routes(reactor, vault.instance_id, probes, is_draining=lambda: not daemon.running)
-    daemon.addService(backends)
-    daemon.addService(rotation)
-    daemon.addService(cleaning := Periodic(reactor, store.uploads.clean_up, at_once=True))
-    live.watch(lambda now: cleaning.every(now.store_cleanup_interval_sec))
-    daemon.addService(TimerService(SWEEP_SECONDS, mailbox.clean_up))
-    daemon.addService(registry)
-    roster = Roster(reactor, database, cluster, registry, registrar, hub)
-    live.watch(lambda now: roster.reclaim_after(now.device_reclaim_sec))
-    live.watch(lambda now: registry.cache_tools_for(now.tool_cache_ttl_sec))
-    daemon.addService(roster)
-    routes |= device_routes(reactor, roster, mailbox)
-    resource = TreeResource(tree, remotes, guide, search, feedback, registrar, answers)
-    routes["/~ref/"] = EntryLink(links, registry)
-    routes |= _store_routes(store, capabilities, files, blobs, resource)
-    return resource, tree.in_flight, PlacedBlobs(database, backends)
-
-
-def _store_routes(
-    store: Store, capabilities: Capabilities, files: Workers, blobs: LocalBlobs, tree: Resource
-) -> dict[str, Resource]:
-    commands = {
-        f"/system/store/{verb}_upload": UploadCommand(verb, store.uploads, capabilities, tree)
-        for verb in ("create", "complete", "abort")
-    }
-    return {
-        **commands,
-        "/~store/uploads/": UploadResource(store.uploads, partial(Spool, files, blobs)),
-        "/~store/refs/": ObjectLink(store, "refs"),
-        "/~store/shares/": ObjectLink(store, "shares"),
-    }
-
-
-def _together(services: Iterable[IService]) -> IService:
-    """These stop at the same time."""
-    group = MultiService()
-    for service in services:
-        group.addService(service)
-    return group
+    return wiring.daemon
 
 
 def _console(options: Any, scrubber: Scrubber) -> Console | None:
     twistd = options.parent
     in_use = twistd and twistd.get("nodaemon") and not any(map(twistd.get, ("logfile", "syslog", "logger")))
     return Console(sys.stdout, scrubber) if in_use else None
+
+
+class _Wiring:
+    """Each step builds on the ones before it. No part ever gets hold of this object.
+
+    Services start in the order that they are added, and stop in reverse, one after another.
+    """
+
+    def __init__(
+        self,
+        reactor: Any,
+        settings: config.Settings,
+        instance: Instance,
+        console: Callable[[Scrubber], Console | None],
+    ) -> None:
+        self.reactor, self.settings, self.instance = reactor, settings, instance
+        self.data_dir = instance.data_dir
+        self.database = Database(reactor, self.data_dir, instance.database_url)
+        self.keyring = Keyring(reactor, self.database, self.data_dir)
+        self.vault = Vault(reactor, self.database, self.data_dir)
+        self.live = Configuration(self.database)
+        self.wanted = known.installed() if settings.providers is None else settings.providers
+        secrets = [*self.keyring.root_secrets, *secrets_in(os.environ)]
+        secrets += (provider.token for provider in self.wanted.values())
+        secrets += settings.storage.s3.credentials if settings.storage.s3 else ()
+        self.scrubber = Scrubber(secrets, [provider.url for provider in self.wanted.values() if provider.url])
+        self.daemon = Daemon(console(self.scrubber), self.database.close)
+        self.routes: dict[str, Resource] = {}
+
+    def join_cluster(self) -> None:
+        reactor, database = self.reactor, self.database
+        self.cluster = Cluster()
+        if database.shared:
+            self.cluster = replica = Replica(
+                reactor, database, self.data_dir, self.settings.cluster, self.instance.redis_url, self._url
+            )
+            self.routes[CHANNEL_PATH] = ChannelResource(reactor, replica)
+            replica.deposed.listen(lambda _: self.daemon.restart())
+        self.replicas = Replicas(reactor, self.cluster)
+        self.trail = AuditTrail(reactor, database)
+        self._run(self.cluster, self.trail, LagProbe(reactor))
+
+    def open_storage(self) -> None:
+        reactor, database, vault, tunables = self.reactor, self.database, self.vault, self.live.current
+        self.files = Workers(reactor, "files", FILE_THREADS)
+        self.blobs = LocalBlobs(self.files, self.data_dir / "blobs")
+        self.http = HttpClient(reactor)  # For what only an admin can name: buckets and plugins.
+        self.s3 = S3Client(reactor, self.files, self.http)
+        provided = {S3: configured_bucket(self.s3, bucket)} if (bucket := self.settings.storage.s3) else {}
+        self.buckets = Buckets(reactor, database, vault, self.s3, {LOCAL: self.blobs, **provided})
+        self.store = Store(reactor, database, self.buckets.backends, vault, tunables)
+        self.capabilities = Capabilities(
+            reactor, database, vault, self.replicas, self.store.uploads, tunables
+        )
+        cleaning = Periodic(reactor, self.store.uploads.clean_up, at_once=True)
+        self.live.watch(lambda now: cleaning.every(now.store_cleanup_interval_sec))
+        self._run(self.buckets.backends, cleaning)
+
+    def grow_tree(self) -> None:
+        reactor, database, vault, devices = self.reactor, self.database, self.vault, self.settings.devices
+        self.secrets, self.pager, self.calls = Secrets(reactor, database, vault), Pager(vault), InFlight()
+        hub = Hub(reactor, self.replicas, self.calls, self.capabilities.during_call, devices.call_seconds)
+        mailbox = Mailbox(reactor, database, vault, devices.lease_seconds)
+        on_devices = partial(open_for_device, hub, Courier(hub, mailbox))
+        self.registry = registry = Registry(reactor, database, self._node_kinds(), on_devices)
+        self.registrar = Registrar(reactor, registry)
+        for path, server in self.settings.mcp_servers.items():
+            registry.declare(path, "mcp", server.description or path, StdioServer(reactor, path, server))
+        roster = Roster(reactor, database, self.cluster, registry, self.registrar, hub)
+        self.live.watch(lambda now: roster.reclaim_after(now.device_reclaim_sec))
+        self.live.watch(lambda now: registry.cache_tools_for(now.tool_cache_ttl_sec))
+        self.routes |= device_routes(reactor, roster, mailbox)
+        self._run(TimerService(SWEEP_SECONDS, mailbox.clean_up), registry, roster)
+
+    def add_builtins(self) -> None:
+        reactor, registry, pager = self.reactor, self.registry, self.pager
+        self.notes = Notes(self.database, registry)
+        registry.declare_builtin("sk", KeyCommands(self.keyring, pager))
+        registry.declare_builtin("secret", SecretCommands(self.secrets, pager))
+        registry.declare_builtin("registry", RegistryCommands(registry, self.registrar, pager))
+        registry.declare_builtin("status", StatusCommands(registry))
+        registry.declare_builtin("annotation", AnnotationCommands(reactor, registry, self.notes))
+        registry.declare_builtin("federation", FederationCommands(self.federation))
+        registry.declare_builtin("plugin", PluginCommands(reactor, self.plugins, pager))
+        registry.declare_builtin("audit", AuditCommands(self.trail, pager))
+        registry.declare_builtin("store", self.store)
+
+    def add_management(self) -> None:
+        reactor, database, vault, registry = self.reactor, self.database, self.vault, self.registry
+        operations = SealedOperations(database, vault.encryption)
+        rotation = Rotation(
+            reactor, vault, [self.secrets, self.buckets], operations, replicated=database.shared
+        )
+        maintenance = MaintenanceCommands(reactor, self.instance, database, self.cluster, self.daemon.restart)
+        registry.declare_builtin("config", self.live)
+        registry.declare_builtin("storage", StorageCommands(self.buckets, registry))
+        registry.declare_builtin("keys", RingCommands(vault, rotation))
+        registry.declare_builtin("maintenance", maintenance)
+        registry.declare_builtin("deployment", DeploymentCommands(reactor, database, vault.instance_id))
+        self._run(rotation)
+
+    def serve_tree(self) -> None:
+        reactor, registry, uploads = self.reactor, self.registry, self.store.uploads
+        tree, answers = Tree(registry, self.calls), Answers(registry)
+        feedback, remotes = Feedback(reactor, self.database, registry), Remotes(registry, self.federation)
+        guide = Guide(tree, registry, remotes, self.notes, feedback)
+        search = FederatedSearch(
+            Search(reactor, tree, registry, feedback, self.pager), remotes, self.replicas
+        )
+        self.fallback = TreeResource(tree, remotes, guide, search, feedback, self.registrar, answers)
+        self.routes |= {
+            "/~mcp": McpResource(reactor, Projection(reactor, tree, remotes, guide, search, answers)),
+            CALLBACK_PATH: OAuthCallback(self.grants),
+            "/~ref/": EntryLink(self.links, registry),
+            "/~store/uploads/": UploadResource(uploads, partial(Spool, self.files, self.blobs)),
+            "/~store/refs/": ObjectLink(self.store, "refs"),
+            "/~store/shares/": ObjectLink(self.store, "shares"),
+        }
+        for verb in ("create", "complete", "abort"):
+            command = UploadCommand(verb, uploads, self.capabilities, self.fallback)
+            self.routes[f"/system/store/{verb}_upload"] = command
+
+    def start_agents(self) -> None:
+        reactor, database, settings, data_dir = self.reactor, self.database, self.settings, self.data_dir
+        home = settings.workspace_dir or data_dir.with_name(f"{data_dir.name}-workspaces")
+        workspaces = Workspaces(reactor, self.files, home, settings.workspace_roots, data_dir)
+        artifacts = Artifacts(workspaces, self.files, PlacedBlobs(database, self.buckets.backends), data_dir)
+        self.providers = {name: self._provider(name, workspaces.launch_directory) for name in self.wanted}
+        runner = Runner(reactor, self.providers, workspaces, database)
+        timeouts = Timeouts(settings.turn_timeout_seconds, settings.approval_timeout_seconds)
+        self.sessions = Sessions(database, self.cluster, runner, artifacts, timeouts, self._drain_seconds)
+        self.routes[ARTIFACTS_PATH] = ArtifactResource(database, artifacts)
+        side_by_side = MultiService()
+        for provider in self.providers.values():
+            side_by_side.addService(provider)
+        drain = Drain(reactor, self.calls, self._drain_seconds, self.sessions)
+        retention = Retention(
+            reactor, settings.retention_days, database, self.sessions, workspaces, artifacts
+        )
+        self._run(side_by_side, drain, retention)
+
+    def serve_app(self) -> None:
+        reactor, database, scrubber, cluster = self.reactor, self.database, self.scrubber, self.cluster
+        providers = list(self.providers.values())
+        globalLogPublisher.addObserver(recent := RecentLog(scrubber))
+        catalogue, results = Catalogue(providers, scrubber, recent), Results(self.providers, scrubber)
+        follower = Follower(database, results)
+        tasks = Tasks(self.sessions, database, catalogue, follower)
+        sessions = SessionMethods(self.sessions, database, follower, results)
+        openclaw = next((each for each in providers if isinstance(each, OpenClawProvider)), None)
+        gateway = GatewayMethods(reactor, openclaw, scrubber)
+        forwarder = Forwarder(reactor, cluster, "app")
+        methods = {
+            **catalogue.handlers,
+            **Resolver(catalogue).handlers,
+            **sessions.listing,
+            **forwarder.guard(audited(tasks.handlers | sessions.handlers), sessions.owning),
+            **forwarder.guard(audited(gateway.handlers), partial(owning_runtimes, cluster)),
+        }
+        tasks_only = Forwarder(reactor, cluster, "openclaw").guard(
+            audited(openclaw_methods(tasks)), sessions.owning
+        )
+        peers = partial(AppPeer, reactor, methods)
+        self.routes |= {
+            "/acp": SocketResource(reactor, peers),
+            "/acp/rpc": PostResource(reactor, peers),
+            "/gateway/openclaw": PostResource(reactor, partial(OpenClawPeer, reactor, tasks_only)),
+            "/acp-server": NotFound(),
+            "/acp-server/": NotFound(),
+        }
+
+    def serve_health(self) -> None:
+        instance_id, daemon = self.vault.instance_id, self.daemon
+        fixed: dict[str, Probe] = {"database": partial(probe_database, self.database), **self.cluster.probes}
+        probes = ChainMap(self.buckets.probes, fixed)
+        self.routes |= health_routes(
+            self.reactor, instance_id, probes, is_draining=lambda: not daemon.running
+        )
+        self.routes |= ready_routes(instance_id)
+        self.routes |= {"/": Liveness(), "/api/ping": Ping()}
+        self.routes["/metrics"] = MetricsResource(self.providers, self._queue_depths)
+
+    def listen(self, endpoint: str) -> None:
+        allowed, default_url = self.settings.allowed_origins, self.settings.public_url
+        site = Site(
+            self.reactor, self.routes, self.fallback, self.keyring, Origins(allowed, default_url), default_url
+        )
+
+        def set_public_url(tunables: Tunables) -> None:
+            site.public_url = tunables.canonical_origin or default_url.rstrip("/")
+            site.origins = Origins(allowed, site.public_url)
+
+        self.live.watch(set_public_url)
+        self.listener = Listener(self.reactor, endpoint, site)
+        self._run(self.listener, Welcome(self._url, list(self.providers.values()), self.keyring.files))
+
+    def _node_kinds(self) -> list[AnyKind]:
+        reactor, database, vault, tunables = self.reactor, self.database, self.vault, self.live.current
+        upstreams = Upstreams(reactor, self.secrets)
+        self.grants = Grants(reactor, self.secrets, vault, self.replicas)
+        self.links = Links(vault, tunables)
+        self.plugins = Plugins(database, self.keyring, self.secrets, upstreams, PluginClient(self.http))
+        self.federation = Policy(reactor, database, vault.instance_id, tunables)
+        mounts = Mounts(reactor, database, self.buckets.backends, self.s3, upstreams)
+        library = Library(mounts, self.links, self.pager)
+        return [
+            DIRECTORY,
+            http_kind(upstreams),
+            tool_kind(self.plugins, self.grants),
+            context_kind(library, self.plugins),
+            skillhub_kind(library, self.files),
+            mcp_kind(reactor, upstreams, self.grants),
+            remote_kind(upstreams, self.federation),
+        ]
+
+    def _provider(self, name: str, home: Path) -> Provider:
+        match (settings := self.wanted[name]).protocol:
+            case "codex":
+                return CodexProvider(self.reactor, name, settings, home)
+            case "acp":
+                return AcpProvider(self.reactor, name, settings, home)
+            case "openclaw":
+                return OpenClawProvider(self.reactor, name, settings, self.data_dir)
+            case "adapter":
+                return AdapterProvider(self.reactor, name, settings, self.files)
+
+    def _run(self, *services: IService) -> None:
+        for service in services:
+            self.daemon.addService(service)
+
+    def _url(self) -> str:
+        return self.listener.url
+
+    def _drain_seconds(self) -> float:
+        return self.live.current().shutdown_drain_sec or self.settings.drain_seconds
+
+    def _queue_depths(self) -> dict[str, int]:
+        return self.sessions.depths() | {
+            "database_writes": self.database.pending_writes,
+            "file_jobs": self.files.unfinished,
+            "tool_calls": self.calls.count,
+            "audit_entries": self.trail.backlog,
+        }
