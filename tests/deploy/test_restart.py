@@ -32,7 +32,7 @@ def test_under_systemd_it_is_a_reload_that_a_stop_overrides(tmp_path):
         turn = App(unit).thread("a").send(f"WAIT {tmp_path / 'gate'}")
         turn.until("delta")
         Client(unit).call("system/maintenance/redis", expectedRevision=2, redisUrl=None)
-        eventually(lambda: "Waiting up to" in unit.log)
+        eventually(lambda: "for 1 turns" in unit.log)
         unit.process.terminate()
         (tmp_path / "gate").touch()
         assert (turn.result["success"], unit.process.wait(60)) == (True, 0)

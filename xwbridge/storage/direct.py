@@ -63,7 +63,7 @@ def contents(connection: Connection) -> Contents:
 def other_replicas(connection: Connection, me: str = "") -> dict[str, int]:
     """Who else holds a lease, and how often each has renewed it."""
     rows = connection.execute(select(replicas.c.id, replicas.c.beats).where(replicas.c.id != me))
-    return dict(rows.tuples().all())
+    return {row.id: row.beats for row in rows}
 
 
 def check_pages(connection: Connection) -> None:

@@ -9,12 +9,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, MetaData, Table, func, inspect, select
+from sqlalchemy import Connection, LargeBinary, MetaData, Row, Table, func, inspect, select
 
 from xwbridge.storage import migrations
 from xwbridge.storage.direct import MOVED, Place, Unusable, contents, other_replicas, transaction
 
-FETCHED_ROWS = 200
+BATCH_ROWS = 2000
+BATCH_BYTES = 16 << 20
 
 _VERSION_TABLE = "alembic_version"
 
@@ -23,10 +24,12 @@ class _Tally:
     """Equal for the same rows in any order, since the two databases need not sort alike."""
 
     def __init__(self) -> None:
-        self.total = 0
+        self.count = self.total = 0
 
-    def add(self, row: Sequence[Any]) -> None:
-        self.total += int.from_bytes(hashlib.sha256(msgspec.msgpack.encode(tuple(row))).digest())
+    def add(self, rows: Sequence[Row[Any]]) -> None:
+        self.count += len(rows)
+        for row in rows:
+            self.total += int.from_bytes(hashlib.sha256(msgspec.msgpack.encode(tuple(row))).digest())
 
 
 def move(source: Place, target: str) -> int:
@@ -71,28 +74,35 @@ def _has_arrived(target: str, instance_id: str) -> bool:
 
 
 def _copy(old: Connection, new: Connection, table: Table) -> int:
-    sent, stored, count = _Tally(), _Tally(), 0
+    sent, stored, size = _Tally(), _Tally(), _batch_size(old, table)
     new.execute(table.delete())  # A migration may have put in a first row.
     columns = ", ".join(_quoted(new, column.name) for column in table.columns)
     driver: Any = new.connection.driver_connection
-    with driver.cursor().copy(f"COPY {_quoted(new, table.name)} ({columns}) FROM STDIN") as copy:
-        for row in _rows(old, table):
-            copy.write_row(row)
-            sent.add(row)
-            count += 1
-    for row in _rows(new, table):
-        stored.add(row)
+    for rows in _batches(old, table, size):
+        with driver.cursor().copy(f"COPY {_quoted(new, table.name)} ({columns}) FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+        sent.add(rows)
+    for rows in _batches(new, table, size):
+        stored.add(rows)
     if stored.total != sent.total:
         raise Unusable(f"the copy of table {table.name} differs from its source")
     if (serial := table.autoincrement_column) is not None:
         sequence = func.pg_get_serial_sequence(_quoted(new, table.name), serial.name)
         new.execute(select(func.setval(sequence, func.max(serial))))
-    return count
+    return sent.count
 
 
-def _rows(connection: Connection, table: Table) -> Iterator[Sequence[Any]]:
-    with connection.execute(select(table).execution_options(yield_per=FETCHED_ROWS)) as rows:
-        yield from rows
+def _batch_size(connection: Connection, table: Table) -> int:
+    """One row may hold a prompt of many megabytes."""
+    blobs = [column for column in table.columns if isinstance(column.type, LargeBinary)]
+    largest = sum(connection.scalar(select(func.max(func.length(column)))) or 0 for column in blobs)
+    return max(1, min(BATCH_ROWS, BATCH_BYTES // (largest + 1)))
+
+
+def _batches(connection: Connection, table: Table, size: int) -> Iterator[Sequence[Row[Any]]]:
+    with connection.execute(select(table).execution_options(yield_per=size)) as result:
+        yield from result.partitions(size)
 
 
 def _rename(connection: Connection, names: Iterable[tuple[str, str]]) -> None:
