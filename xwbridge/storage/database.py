@@ -65,7 +65,7 @@ class Database:
         self._lookout = Workers(reactor, "database-lookout", 1)
         try:
             self._lock = _lock_directory(data_dir)
-            self._driver = _postgres(url) if url else Sqlite(data_dir / "xwbridge.db")
+            self._driver = open_postgres(url) if url else Sqlite(data_dir / "xwbridge.db")
             self.at_start(migrations.upgrade)
             self.news = News(reactor, self.at_start(latest_txn)) if url else None
         except BlockingIOError:
@@ -152,7 +152,7 @@ def _lock_directory(data_dir: Path) -> int:
     return lock
 
 
-def _postgres(url: str) -> _Driver:
+def open_postgres(url: str) -> _Driver:
     try:
         from xwbridge.storage.postgres import Postgres
     except ImportError:

@@ -4,21 +4,16 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from attrs import frozen
 from sqlalchemy import Connection, NullPool, create_engine, inspect, select
 from sqlalchemy.exc import DBAPIError
 
-from xwbridge.config import ConfigError
-from xwbridge.storage.database import StorageFailure
+from xwbridge.storage.database import StorageFailure, open_postgres
 from xwbridge.storage.schema.cluster import replicas
 from xwbridge.storage.schema.management import rings
 from xwbridge.wire import json
 from xwbridge.wire.shapes import Shape
-
-if TYPE_CHECKING:
-    from xwbridge.storage.postgres import Postgres
 
 SQLITE_FILE = "xwbridge.db"
 #: A move puts this before the name of each table that it leaves behind.
@@ -79,15 +74,6 @@ def transaction(place: Place, *, exclusive: bool = False) -> Iterator[Connection
         connection.commit()
 
 
-def postgres(url: str) -> "Postgres":
-    """Raises `ConfigError` for a URL that can never work."""
-    try:
-        from xwbridge.storage.postgres import Postgres
-    except ImportError:
-        raise ConfigError("PostgreSQL needs an extra: pip install 'xwbridge[postgres]'") from None
-    return Postgres(url)
-
-
 @contextmanager
 def _sqlite(path: Place, exclusive: bool) -> Iterator[Connection]:
     # SQLite would take an empty file for a new database, and delete the log that lies beside it.
@@ -110,7 +96,7 @@ def _sqlite(path: Place, exclusive: bool) -> Iterator[Connection]:
 
 @contextmanager
 def _postgres(url: Place, exclusive: bool) -> Iterator[Connection]:
-    driver = postgres(str(url))
+    driver = open_postgres(str(url))
     try:
         with driver.engine.connect() as connection:
             connection.exec_driver_sql(driver.begin_write if exclusive else driver.begin_read)

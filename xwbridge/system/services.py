@@ -8,7 +8,7 @@ from msgspec import Meta
 from twisted.internet.task import deferLater
 
 from xwbridge.config import ConfigError
-from xwbridge.storage.cluster.replica import _open_bell
+from xwbridge.storage.cluster.replica import open_bell
 from xwbridge.storage.direct import Unusable
 from xwbridge.tree.errors import invalid
 
@@ -30,7 +30,7 @@ async def try_redis(reactor: Any, url: str, database_url: str) -> None:
     if not database_url:
         raise invalid("Redis carries news between replicas, which need PostgreSQL first")
     with blaming("redisUrl"):
-        bell = _open_bell(reactor, url)
+        bell = open_bell(reactor, url)
     bell.start(lambda sender: None)
     try:
         deadline = reactor.seconds() + REDIS_SECONDS

@@ -49,8 +49,9 @@ class _Readiness(_Public):
         return answer(request, self._report(request))
 
     async def _report(self, request: Request) -> None:
-        found = await gatherResults([Deferred.fromCoroutine(self._check(name)) for name in self._probes])
-        checks = dict(zip(self._probes, found, strict=True))
+        names = list(self._probes)  # Another back end may be activated meanwhile.
+        found = await gatherResults([Deferred.fromCoroutine(self._check(name)) for name in names])
+        checks = dict(zip(names, found, strict=True))
         if self._is_draining():
             checks["draining"] = {"ok": False, "detail": "the daemon is stopping"}
         ready = all(check["ok"] for check in checks.values())

@@ -3,8 +3,10 @@
 import http.client
 import itertools
 import signal
+import sys
 import threading
 import time
+import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -15,8 +17,9 @@ from tests.support import eventually, scripted_agent
 from tests.support.app import App
 from tests.support.caddy import behind_caddy
 from tests.support.cluster import Replicas
-from tests.support.devices import ScriptedDevice, device_key, tools
+from tests.support.devices import RealDevice, ended
 from tests.support.htbp import Client, allow, ok
+from tests.support.mcp import HERE
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
 
@@ -24,6 +27,7 @@ pytestmark = pytest.mark.programs
 
 #: What a client sees of a connection that breaks, or of a proxy's empty 502.
 BROKEN = (OSError, http.client.HTTPException, StopIteration, ValueError)
+NOTE = "device/pi/mcp/tally/note"
 
 
 def insist(attempt):
@@ -100,21 +104,35 @@ class Files(Workload):
 
 
 class Letters(Workload):
-    def __init__(self, admin):
+    """For a real device, which notes each text that it is sent in `tally`."""
+
+    def __init__(self, admin, tally):
         super().__init__()
-        self.admin, self.device = admin, ScriptedDevice(device_key(admin, "away"), "away")
-        self.device.hello(tools("jobs", "later mailbox"))
-        self.device.socket.close()
+        self.admin, self.tally = admin, tally
 
     def step(self, number):
-        body, once = {"~delivery": "mailbox", "number": number}, {"x-tb-idempotency-key": str(number)}
-        return post(self.admin, "device/away/jobs/later", body, **once)["operationId"]
+        body = {"~delivery": "mailbox", "text": f"letter{number}"}
+        return post(self.admin, NOTE, body, **{"x-tb-idempotency-key": str(number)})
 
     def check(self):
-        claimed = [
-            (each["arguments"]["number"], each["operationId"]) for each in iter(self.device.claim, None)
-        ]
-        assert sorted(claimed) == sorted(self.done.items())
+        assert {ended(self.admin, operation)["state"] for operation in self.done.values()} == {"succeeded"}
+        noted = [text for text in self.tally.read_text().split() if text.startswith("letter")]
+        assert sorted(noted) == sorted(f"letter{number}" for number in self.done)
+
+
+class Calls(Letters):
+    """A live call has no idempotency key, so each attempt has a text of its own."""
+
+    def step(self, number):
+        def attempt():
+            text = f"call-{uuid.uuid4()}"
+            return self.admin.post(NOTE, {"text": text}).status == 200 and text
+
+        return insist(attempt)
+
+    def check(self):
+        runs = Counter(self.tally.read_text().split())
+        assert set(runs.values()) == {runs[text] for text in self.done.values()} == {1}
 
 
 class Revocations(Workload):
@@ -140,15 +158,18 @@ def test_nothing_acknowledged_is_lost_or_run_twice_and_service_returns(tmp_path,
     (tmp_path / "caddy").mkdir()
     with ExitStack() as stack:
         postgres, redis = stack.enter_context(Postgres()), stack.enter_context(Redis(tmp_path / "redis"))
-        first, second = stack.enter_context(Replicas(tmp_path, postgres, redis, seaweedfs, providers=agents))
+        settings = {"providers": agents, "devices": {"lease_seconds": 5}}
+        first, second = stack.enter_context(Replicas(tmp_path, postgres, redis, seaweedfs, **settings))
         front = stack.enter_context(behind_caddy(first, tmp_path / "caddy", second))
         for replica in (first, second):
             App(replica).wait_until_ready("agent")
-        admin = Client(front)
+        admin, tally = Client(front), tmp_path / "tally"
+        servers = {"tally": {"command": [sys.executable, "-S", HERE / "tally_server.py", tally]}}
+        stack.enter_context(RealDevice(admin, tmp_path / "device", "pi", mcp_servers=servers))
         workloads = [Turns(front, tmp_path / "agent", name) for name in "abcd"]
         for turns, replica in zip(workloads, itertools.cycle((first, second))):
             App(replica).thread("agent", turns.thread.id).say(f"SAY {turns.thread.id} lives here")
-        workloads += [Files(admin), Letters(admin), Revocations(admin)]
+        workloads += [Files(admin), Letters(admin, tally), Calls(admin, tally), Revocations(admin)]
 
         def see_progress():
             for workload, running, before in [(w, r, len(w.done)) for w, r in runs.items()]:

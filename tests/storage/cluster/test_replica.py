@@ -10,6 +10,7 @@ from twisted.internet.task import deferLater
 from xwbridge.config import ClusterSettings
 from xwbridge.storage import news
 from xwbridge.storage.cluster import Deposed, leases
+from xwbridge.storage.cluster.claims import owners_txn
 from xwbridge.storage.cluster.replica import Replica
 from xwbridge.storage.database import Database
 from xwbridge.storage.records import Records
@@ -57,7 +58,7 @@ async def test_a_name_has_one_owner_until_it_is_released_seized_or_orphaned(pair
     claims = [Deferred.fromCoroutine(each.claim(name)) for name in names for each in (a, b)]
     owners = await gatherResults(claims)
     assert owners[::2] == owners[1::2]
-    assert await a.owners("name/") == dict(zip(names, owners[::2], strict=True))
+    assert await pair[0].database.read(owners_txn, "name/") == dict(zip(names, owners[::2], strict=True))
 
     await a.seize("x")
     b.release("x")

@@ -48,10 +48,6 @@ class Cluster(Service):
     async def owner(self, name: str) -> str | None:
         return self.id
 
-    async def owners(self, prefix: str) -> dict[str, str]:
-        """The claimed names that start with `prefix`, with their owners. The embedded daemon lists none."""
-        return {}
-
     async def seize(self, name: str) -> None:
         """Make `name` ours, whoever has it. The former owner is not told."""
 

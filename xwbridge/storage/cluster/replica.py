@@ -15,7 +15,7 @@ from twisted.logger import Logger
 
 from xwbridge.config import ClusterSettings, ConfigError
 from xwbridge.storage.cluster import Cluster, leases
-from xwbridge.storage.cluster.claims import Claims, owner_txn, owners_txn
+from xwbridge.storage.cluster.claims import Claims, owner_txn
 from xwbridge.storage.cluster.leases import Member, Silences
 from xwbridge.storage.cluster.pulse import BEAT_SECONDS, Pulse
 from xwbridge.storage.database import Database, StorageFailure
@@ -50,7 +50,7 @@ class Replica(Cluster):
         super().__init__()
         assert database.news
         self.id, self._secret = secrets.token_hex(6), secrets.token_urlsafe(32)
-        self._bell = _open_bell(reactor, redis_url) if redis_url else None
+        self._bell = open_bell(reactor, redis_url) if redis_url else None
         self._reactor, self._database, self._news = reactor, database, database.news
         self._settings, self._listening, self._id_file = settings, listening, data_dir / "replica-id"
         self._pulse = Pulse(reactor, database, self._news, self.id, self._on_beat)
@@ -90,9 +90,6 @@ class Replica(Cluster):
 
     async def owner(self, name: str) -> str | None:
         return await self._database.read(owner_txn, name)
-
-    async def owners(self, prefix: str) -> dict[str, str]:
-        return await self._database.read(owners_txn, prefix)
 
     async def seize(self, name: str) -> None:
         await self._claims.take("seize", name)
@@ -215,7 +212,7 @@ class Replica(Cluster):
             self._bell.ring(self.id)
 
 
-def _open_bell(reactor: Any, url: str) -> "Bell":
+def open_bell(reactor: Any, url: str) -> "Bell":
     try:
         from xwbridge.storage.cluster.bell import Bell
     except ImportError:
