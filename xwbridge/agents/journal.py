@@ -25,8 +25,12 @@ log = Logger()
 
 
 class Journal:
-    def __init__(self, clock: Any, database: Database, cluster: Cluster) -> None:
-        self._clock, self._database, self._cluster = clock, database, cluster
+    """`on_deposed` hears that the lease is lost before the writes that found that out fail."""
+
+    def __init__(
+        self, clock: Any, database: Database, cluster: Cluster, on_deposed: Callable[[], None]
+    ) -> None:
+        self._clock, self._database, self._cluster, self._on_deposed = clock, database, cluster, on_deposed
         self._batcher: Batcher[Sequence[Write], None] = Batcher(clock, self._commit)
         self._backlog = 0
 
@@ -49,8 +53,11 @@ class Journal:
         while True:
             try:
                 return await self._database.write(_write_txn, self._cluster, batch)
-            except StorageFailure as error:
-                if isinstance(error, Deposed) or self._clock.seconds() >= deadline:
+            except Deposed:
+                self._on_deposed()
+                raise
+            except StorageFailure:
+                if self._clock.seconds() >= deadline:
                     raise
             await deferLater(self._clock, 0.25)
 

@@ -52,7 +52,8 @@ class Sessions(Service):
         self._clock, self._database, self._cluster = runner.clock, database, cluster
         self._runner, self._artifacts = runner, artifacts
         self._timeouts, self._drain_seconds = timeouts, drain_seconds
-        self._journal, self._merger = Journal(self._clock, database, cluster), Merger(self._clock)
+        self._journal = Journal(self._clock, database, cluster, self._let_all_go)
+        self._merger = Merger(self._clock)
         self._numbers = Numbers(self._clock, cluster)
         self._lookups: Batcher[Name, StoredSession | None] = Batcher(
             self._clock, lambda names: database.read(history.find_sessions, names)
@@ -66,6 +67,8 @@ class Sessions(Service):
         self._orphan_search = LoopingCall(self._look_for_orphans)
         self._orphan_search.clock = self._clock
         cluster.on_replica_lost(self._look_for_orphans)
+        # The turns have a new owner by now: our own agents must stop, and those upstream must not.
+        cluster.deposed.listen(lambda _: self._let_all_go())
 
     def startService(self) -> None:
         super().startService()
@@ -213,13 +216,16 @@ class Sessions(Service):
         if count := len(self._turns()):
             log.info("Waiting up to {limit:g} s for {count} turns", limit=self._drain_seconds(), count=count)
             await self._wait_for_turns(self._drain_seconds())
-        for turn in self._turns():
-            self._let_go(turn)
+        self._let_all_go()
         await self._wait_for_turns(CANCEL_GRACE_SECONDS)
         await deferLater(self._clock, 0.05)  # For the last results to reach their sockets.
 
     def _turns(self) -> list[Turn]:
         return [turn for session in self._busy for turn in reversed(session.queue) if not turn.ended.fired]
+
+    def _let_all_go(self) -> None:
+        for turn in self._turns():
+            self._let_go(turn)
 
     def _let_go(self, turn: Turn) -> None:
         provider = self._runner.providers.get(turn.request.provider)
