@@ -3,15 +3,17 @@
 import json
 import os
 import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from tests.support import eventually, scripted_agent
-from tests.support.app import TRANSPORTS, App
+from tests.support.app import TRANSPORTS, App, envelope
 from tests.support.cluster import Replicas
 from tests.support.daemon import ADMIN_KEY, APP_KEY
 from tests.support.htbp import Client, allow
+from tests.support.scripted_gateway import ScriptedGateway, message
 
 pytestmark = pytest.mark.programs
 
@@ -146,3 +148,80 @@ def test_a_turn_waits_out_a_restart_of_postgresql(pair, postgres):
     turn.until("delta")
     postgres.restart()
     assert turn.text == turn.result["output"] == words(100)
+
+
+@contextmanager
+def frozen(replica):
+    replica.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        replica.process.send_signal(signal.SIGCONT)
+
+
+def answer_on(socket, method, /, **params):
+    socket.send(json.dumps(envelope(method, params)))
+    while "id" not in (frame := json.loads(socket.recv(60))):
+        pass
+    return frame
+
+
+def test_a_deposed_replica_stops_its_agents_and_spares_those_upstream(tmp_path, start_daemon, postgres):
+    back = start_daemon(providers=agent_in(tmp_path / "back"))
+    adapter = {"protocol": "adapter", "url": f"ws://127.0.0.1:{back.port}/acp", "token_env": "BACK"}
+    settings = {"providers": {**agent_in(tmp_path), "remote": adapter}, "drain_seconds": 600}
+    with Replicas(tmp_path, postgres, env={"BACK": APP_KEY}, **settings) as (first, second):
+        local, remote = App(first).thread("agent"), App(first).thread("remote")
+        local.send(f"WAIT {tmp_path / 'never'}").until("delta")
+        remote.send("STREAM 10000 50").until("delta")
+        taken_over = App(second).thread("remote", remote.id)
+        with frozen(first):
+            eventually(lambda: "taken for dead" in second.log, 60)
+            assert taken_over.call("session.get")["status"] == "running"
+
+        eventually(lambda: first.log.count("Listening on") == 2, 60)
+        assert "session/cancel" in (tmp_path / "agent/received.jsonl").read_text()
+        assert "session/cancel" not in (tmp_path / "back/agent/received.jsonl").read_text()
+        assert taken_over.cancel()["cancelled"] is True
+
+
+def test_a_request_that_waits_for_a_takeover_dies_with_its_key(tmp_path, postgres):
+    with Replicas(tmp_path, postgres, providers=agent_in(tmp_path), cluster={"lease_seconds": 6}) as replicas:
+        here, there = threads_on(replicas)
+        admin = Client(replicas[1])
+        holder = admin.mint(allow("agents/**", "read", "call"), owner="app")
+        here.say("hello")
+        replicas[0].stop(signal.SIGKILL)
+        App(replicas[1], key=holder.key).thread("agent", here.id).send("SAY too late")
+        admin.call("system/sk/delete", id=holder.key_id)
+
+        assert there.say("STREAM 10 100")["status"] == "completed"
+        assert there.call("session.get")["turnCount"] == 2
+
+
+def test_an_open_socket_is_not_served_while_keys_cannot_be_confirmed(tmp_path, postgres):
+    with Replicas(tmp_path, postgres, count=1, providers=agent_in(tmp_path)) as [replica]:
+        thread = App(replica).thread("agent")
+        thread.say("hello")
+        with App(replica).socket() as socket:
+            postgres.stop()
+            try:
+                eventually(lambda: replica.http("GET", "/api/ping").status == 503)
+                refusal = answer_on(socket, "session.cancel", sessionId=thread.id)
+            finally:
+                postgres.start()
+
+    assert refusal["error"]["data"]["code"] == "STORAGE_FAILED"
+
+
+def test_gateway_events_reach_a_socket_on_another_replica(tmp_path, postgres):
+    with ScriptedGateway() as gateway:
+        settings = {"env": gateway.env, "providers": {"openclaw": gateway.provider}}
+        with Replicas(tmp_path, postgres, **settings) as (first, second), App(second).socket() as socket:
+            assert App(first).call("xworkmate.gateway.connect", runtimeId="mine")["ok"]
+            history = {"runtimeId": "mine", "method": "chat.history", "params": {"sessionKey": "notes"}}
+            assert answer_on(socket, "xworkmate.gateway.request", **history)["result"]["ok"]
+            reply = {"runId": "1", "sessionKey": "agent:main:notes", "state": "final"}
+            gateway.emit("chat", reply | {"message": message("Hello")})
+
+            assert json.loads(socket.recv(20))["params"]["event"]["payload"]["state"] == "final"

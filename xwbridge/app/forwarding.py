@@ -1,6 +1,7 @@
 """Passes a request to the replica that owns its session, and its updates and answer back.
 
-Each request gets a channel of its own, which opens with a `Visitor` and then carries the app's protocol.
+A client's connection gets a channel of its own to each such replica, which opens with a `Visitor` and then
+carries the app's protocol. It lasts as long as the connection, since events may follow an answer.
 """
 
 from collections.abc import Callable, Mapping
@@ -18,6 +19,7 @@ from xwbridge.agents.ownership import Elsewhere
 from xwbridge.app.peer import EXECUTION_FAILED, AppPeer, peer_of
 from xwbridge.observe import audit
 from xwbridge.storage.cluster import Cluster
+from xwbridge.storage.news import FRESH_SECONDS
 from xwbridge.wire import json
 from xwbridge.wire.channel import Channel, Disconnected
 from xwbridge.wire.jsonrpc import Call, Handler, Handlers, Peer, RpcError, notification
@@ -40,6 +42,7 @@ class Visitor(Struct):
     scopes: tuple[Scope, ...]
     base_url: str
     request_id: str
+    notifies: bool
 
 
 class Forwarder:
@@ -48,6 +51,7 @@ class Forwarder:
     def __init__(self, clock: Any, cluster: Cluster, kind: str) -> None:
         self._clock, self._cluster, self._kind = clock, cluster, kind
         self._methods: dict[str, Handler] = {}
+        self._relays: dict[tuple[AppPeer, str], _Relay] = {}
         cluster.serve(kind, self._accept)
 
     def guard(self, handlers: Handlers, owning: Owning) -> Mapping[str, Handler]:
@@ -61,8 +65,10 @@ class Forwarder:
     def _guarded(self, method: str, handler: Handler, owning: Owning) -> Handler:
         async def run(given: tuple[Raw, Any], call: Call) -> object:
             (raw, params), peer = given, peer_of(call)
-            deadline = self._clock.seconds() + TAKEOVER_SECONDS
-            while self._clock.seconds() < deadline:
+            began = self._clock.seconds()
+            # An open socket brings requests even while this replica is deposed, or cannot confirm keys.
+            await self._cluster.probes["lease"]()
+            while self._is_wanted(peer, began):
                 try:
                     async with owning(peer.key, params):
                         result = handler.function(params, call)
@@ -70,11 +76,13 @@ class Forwarder:
                 except Elsewhere as elsewhere:
                     replica = elsewhere.replica
                 try:
-                    channel = await self._cluster.dial(replica, self._kind)
+                    relay = self._relays.get((peer, replica)) or await self._dial(peer, replica)
                 except Disconnected:
                     await deferLater(self._clock, _RETRY_SECONDS)
-                else:
-                    return await _Relay(self._clock, channel, peer).forward(method, raw)
+                    continue
+                if self._is_wanted(peer, began):
+                    return await relay.forward(method, raw)
+                relay.close_with_client()
             raise RpcError(
                 EXECUTION_FAILED, "The replica that owns this cannot be reached", {"code": "NOT_SENT"}
             )
@@ -83,10 +91,25 @@ class Forwarder:
         guarded.read = lambda raw: (raw, handler.read(raw))
         return guarded
 
+    def _is_wanted(self, client: AppPeer, began: float) -> bool:
+        """A client that is gone may have had its key revoked, so its request does not wait for a takeover."""
+        patience = FRESH_SECONDS if client.channel.closed.fired else TAKEOVER_SECONDS
+        return bool(self._clock.seconds() - began < patience)
+
+    async def _dial(self, client: AppPeer, replica: str) -> "_Relay":
+        channel = await self._cluster.dial(replica, self._kind)
+        if relay := self._relays.get((client, replica)):  # Another of its requests got there first.
+            channel.close()
+        else:
+            relay = self._relays[client, replica] = _Relay(self._clock, channel, client)
+            channel.closed.listen(lambda _: self._relays.pop((client, replica)))
+        return relay
+
     def _accept(self, channel: Channel) -> None:
         def greet(message: bytes) -> None:
             visitor = json.decode(message, Visitor)
             key = Key(visitor.key_id, visitor.owner, Scopes(visitor.scopes))
+            channel.notifies = visitor.notifies
             peer = AppPeer(self._clock, self._methods, channel, key, lambda: visitor.base_url)
             channel.receiver = partial(audit.on_behalf_of, visitor.request_id, peer.receive)
 
@@ -98,21 +121,21 @@ class _Relay(Peer):
         super().__init__(clock, channel)
         self._client = client.channel
         self._paused = False
-        key = client.key
-        visitor = Visitor(key.id, key.owner, key.scopes.listed, client.base_url(), audit.request_id())
-        channel.send(json.encode(visitor))
+        who = client.key.id, client.key.owner, client.key.scopes.listed
+        channel.send(json.encode(Visitor(*who, client.base_url(), audit.request_id(), self._client.notifies)))
 
     async def forward(self, method: str, params: Raw) -> Raw:
         # The owner bounds a turn's time, and the channel closes if the owner is lost.
         answer = self.call(method, params, Raw, None)
-        self._client.closed.listen(self._hang_up)
+        self.close_with_client()
         try:
             return await answer
         except Disconnected:
             raise RpcError(EXECUTION_FAILED, _LOST, {"code": "REPLICA_LOST"}) from None
-        finally:
-            self._client.closed.ignore(self._hang_up)
-            self._hang_up()
+
+    def close_with_client(self) -> None:
+        self._client.closed.listen(self._hang_up)
+        self.channel.closed.listen(self._forget_client)
 
     def on_notification(self, method: str, params: Raw) -> None:
         self._client.send(notification(method, params))
@@ -126,5 +149,8 @@ class _Relay(Peer):
         self._paused = False
         transport.resumeProducing()
 
-    def _hang_up(self, reason: str = "") -> None:
+    def _hang_up(self, reason: str) -> None:
         self.channel.close()
+
+    def _forget_client(self, reason: str) -> None:
+        self._client.closed.ignore(self._hang_up)
