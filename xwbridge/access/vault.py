@@ -95,6 +95,7 @@ class Vault:
 
     def __init__(self, clock: Any, database: Database, data_dir: Path) -> None:
         self._clock = clock
+        self._watchers: list[Callable[[], object]] = []
         is_new = stored_instance_id(database) is None
         self._root = root_ring(data_dir, may_create=is_new)
         if is_new:
@@ -135,6 +136,10 @@ class Vault:
 
         return self._stored.change(rewrapped)
 
+    def watch(self, watcher: Callable[[], object]) -> None:
+        """For a part that keeps what it has decrypted: a replica may hear of a value before its key."""
+        self._watchers.append(watcher)
+
     def backup(self) -> Backup:
         signing, now = self.keys.signing, timestamp(self._clock.seconds())
         ends = {id: timestamp(end) for id, end in self.keys.retire_after.items() if id in signing.keys}
@@ -152,6 +157,8 @@ class Vault:
         self.keys = keys
         self.encryption.load(keys.encryption)
         self._signing.load(keys.signing)
+        for watcher in self._watchers:
+            watcher()
 
 
 def stored_instance_id(database: Database) -> str | None:

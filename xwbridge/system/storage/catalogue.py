@@ -44,6 +44,7 @@ class Buckets:
         #: For `/readyz`: the active back end's, if that is a bucket. It is changed in place.
         self.probes: dict[str, Callable[[], Deferred[Any]]] = {}
         self._stored = Records(database, management.backends, Catalogue, self._load)
+        vault.watch(self._load)
         self._load()
 
     @property
