@@ -69,6 +69,20 @@ def test_set_up_takes_the_token_once_and_never_reopens(tmp_path):
 
 
 @pytest.mark.programs
+def test_a_lost_record_neither_reopens_set_up_nor_hides_a_lost_database(tmp_path):
+    with Daemon(tmp_path) as first:
+        identity = status(first)["instanceId"]
+    (first.data_dir / "instance.json").unlink()
+    with NewDaemon(tmp_path) as daemon:
+        assert status(daemon) == {"state": "ready", "instanceId": identity, "pairingRequired": False}
+    (first.data_dir / "instance.json").unlink()
+    (first.data_dir / "xwbridge.db").unlink()
+    with first:
+        assert_waits(first, "recovery", "database")
+    assert not (first.data_dir / "xwbridge.db").exists()
+
+
+@pytest.mark.programs
 def test_set_up_tests_each_service_and_adopts_them_all(tmp_path, postgres, redis, seaweedfs):
     bucket = {
         "endpoint": seaweedfs.endpoint,

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 #: The id of the replica that is dialled follows, and then the kind of channel.
 CHANNEL_PATH = "/~cluster/"
+ID_FILE = "replica-id"
 
 log = Logger()
 
@@ -52,7 +53,7 @@ class Replica(Cluster):
         self.id, self._secret = secrets.token_hex(6), secrets.token_urlsafe(32)
         self._bell = open_bell(reactor, redis_url) if redis_url else None
         self._reactor, self._database, self._news = reactor, database, database.news
-        self._settings, self._listening, self._id_file = settings, listening, data_dir / "replica-id"
+        self._settings, self._listening, self._id_file = settings, listening, data_dir / ID_FILE
         self._pulse = Pulse(reactor, database, self._news, self.id, self._on_beat)
         self._members: Mapping[str, Member] = {}
         self._losses: dict[str, Latch[None]] = {}
