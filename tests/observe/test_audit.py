@@ -100,6 +100,14 @@ def test_a_devices_hello_is_told(admin, root, mount, outcome):
     assert told(entry, "via", "target", "outcome") == ("device", mount or f"device/{root}", outcome)
 
 
+def test_an_export_of_keys_counts_as_a_change_and_an_idle_executor_does_not(admin):
+    observed = {"image": "default", "hostPort": 8787, "bindAddress": "127.0.0.1"}
+    instance_id = admin.call("system/keys/status")["instanceId"]
+    admin.call("system/deployment/claim", agentId="a", instanceId=instance_id, observed=observed)
+    assert entry_of(admin, admin.post("system/keys/backup"))["change"]
+    assert entries(admin, prefix="system/deployment") == []
+
+
 def test_a_stranger_leaves_nothing(admin):
     marker = admin.post("system/status/get").headers["X-Request-Id"]
     for path in ("system/sk/write", "a/~register", "~mcp", "acp/rpc", "~store/uploads/x"):

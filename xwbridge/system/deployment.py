@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 from msgspec.structs import replace
 
+from xwbridge.observe import audit
 from xwbridge.storage.database import Database
 from xwbridge.storage.records import Records
 from xwbridge.storage.schema.deployment import deployment
@@ -159,6 +160,7 @@ class DeploymentCommands(Handler):
         await self._change(take)
         state = self._state()
         if not (state.desired and (job := state.job) and job.token_digest == _digest(token)):
+            audit.note(action="")  # These come every few seconds, and would push real changes out.
             return {"job": None}
         head = job.id, self._instance_id, state.revision, token, timestamp(job.lease_until)
         return {"job": Lease(*head, state.desired, arguments.observed)}

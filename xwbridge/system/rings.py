@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from xwbridge.access.rings import Material, Target
 from xwbridge.access.vault import Vault
+from xwbridge.observe import audit
 from xwbridge.system.revisions import AtRevision
 from xwbridge.system.rotation import Rotation
 from xwbridge.tree.commands import Call, NoArguments, command
@@ -71,6 +72,7 @@ class RingCommands(Handler):
     )
     async def backup(self, arguments: NoArguments, call: Call) -> object:
         """Export the keys in the clear. With the database, they reveal every secret."""
+        audit.note(change=True)  # So that no flood of calls can push it out of the trail.
         return self._vault.backup()
 
     async def _status(self) -> object:
