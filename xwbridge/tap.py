@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from twisted.application.internet import TimerService
 from twisted.application.service import IService, MultiService
@@ -203,6 +204,7 @@ class _Wiring:
         secrets = [*self.keyring.root_secrets, *secrets_in(os.environ)]
         secrets += (provider.token for provider in self.wanted.values())
         secrets += settings.storage.s3.credentials if settings.storage.s3 else ()
+        secrets += (urlsplit(url).password or "" for url in (instance.database_url, instance.redis_url))
         self.scrubber = Scrubber(secrets, [provider.url for provider in self.wanted.values() if provider.url])
         self.daemon = Daemon(console(self.scrubber), self.database.close)
         self.routes: dict[str, Resource] = {}

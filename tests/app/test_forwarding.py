@@ -1,5 +1,6 @@
 """Sessions on two real replicas, with every request sent to the one that does not own the session."""
 
+import contextlib
 import json
 import os
 import signal
@@ -225,3 +226,24 @@ def test_gateway_events_reach_a_socket_on_another_replica(tmp_path, postgres):
             gateway.emit("chat", reply | {"message": message("Hello")})
 
             assert json.loads(socket.recv(20))["params"]["event"]["payload"]["state"] == "final"
+
+
+def test_a_turn_behind_a_remote_provider_survives_a_long_outage(tmp_path, start_daemon, postgres):
+    back = start_daemon(providers=agent_in(tmp_path))
+    adapter = {"protocol": "adapter", "url": f"ws://127.0.0.1:{back.port}/acp", "token_env": "BACK"}
+    with Replicas(tmp_path, postgres, count=1, env={"BACK": APP_KEY}, providers={"agent": adapter}) as [only]:
+        thread = App(only).thread("agent")
+        turn = thread.send("STREAM 40 1000")
+        turn.until("delta")
+        postgres.stop()
+        try:
+            eventually(lambda: only.log.count("Listening on") > 1, 120, pause=0.5)
+        finally:
+            postgres.start()
+        eventually(lambda: is_ready(only), 120, pause=0.5)
+        assert thread.call("session.attach")["output"] == words(40)
+
+
+def is_ready(daemon):
+    with contextlib.suppress(OSError):
+        return daemon.http("GET", "/readyz").status == 200

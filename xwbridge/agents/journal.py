@@ -25,12 +25,8 @@ log = Logger()
 
 
 class Journal:
-    """`on_deposed` hears that the lease is lost before the writes that found that out fail."""
-
-    def __init__(
-        self, clock: Any, database: Database, cluster: Cluster, on_deposed: Callable[[], None]
-    ) -> None:
-        self._clock, self._database, self._cluster, self._on_deposed = clock, database, cluster, on_deposed
+    def __init__(self, clock: Any, database: Database, cluster: Cluster) -> None:
+        self._clock, self._database, self._cluster = clock, database, cluster
         self._batcher: Batcher[Sequence[Write], None] = Batcher(clock, self._commit)
         self._backlog = 0
 
@@ -49,15 +45,17 @@ class Journal:
 
     async def _insist(self, batch: list[Sequence[Write]]) -> None:
         """A server comes back from a restart, and the turns can wait for that. A full disk stays full."""
-        deadline = self._clock.seconds() + OUTAGE_SECONDS if self._database.shared else 0
+        deadline = self._clock.seconds() + OUTAGE_SECONDS
         while True:
             try:
                 return await self._database.write(_write_txn, self._cluster, batch)
-            except Deposed:
-                self._on_deposed()
-                raise
-            except StorageFailure:
-                if self._clock.seconds() >= deadline:
+            except StorageFailure as error:
+                if not self._database.shared:
+                    raise
+                if isinstance(error, Deposed) or self._clock.seconds() >= deadline:
+                    # Cut off this long, we may have been replaced without hearing of it. The turns
+                    # must be let go of before they see this failure, or they would cancel upstream.
+                    self._cluster.deposed.fire(None)
                     raise
             await deferLater(self._clock, 0.25)
 

@@ -52,7 +52,7 @@ class Sessions(Service):
         self._clock, self._database, self._cluster = runner.clock, database, cluster
         self._runner, self._artifacts = runner, artifacts
         self._timeouts, self._drain_seconds = timeouts, drain_seconds
-        self._journal = Journal(self._clock, database, cluster, self._let_all_go)
+        self._journal = Journal(self._clock, database, cluster)
         self._merger = Merger(self._clock)
         self._numbers = Numbers(self._clock, cluster)
         self._lookups: Batcher[Name, StoredSession | None] = Batcher(

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from xwbridge.agents.provider import ConversationLost, Progress, Task, TaskFailed
-from xwbridge.providers.openclaw.catalogue import Catalogue
+from xwbridge.providers.openclaw.catalogue import LISTING_SECONDS, Catalogue
 from xwbridge.providers.openclaw.connection import Connection, Refused
 from xwbridge.providers.openclaw.shapes import Agent, Described, Session
 from xwbridge.wire import json
@@ -104,4 +104,4 @@ class Preparation:
         return True
 
     async def _patch(self, **fields: Any) -> None:
-        await self._connection.call("sessions.patch", {"key": self._key, **fields}, Empty)
+        await self._connection.call("sessions.patch", {"key": self._key, **fields}, Empty, LISTING_SECONDS)
