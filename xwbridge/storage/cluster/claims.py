@@ -17,6 +17,7 @@ from xwbridge.storage.workers import Batcher
 _Step = tuple[Literal["claim", "seize", "release"], str]
 
 _OWNER = select(claims.c.replica).where(claims.c.name == bindparam("name"))
+_NAMED = select(claims).where(claims.c.name.in_(bindparam("names", expanding=True)))
 _RELEASE = claims.delete().where(claims.c.name == bindparam("name"), claims.c.replica == bindparam("me"))
 
 
@@ -25,6 +26,9 @@ class Claims:
 
     def __init__(self, clock: Any, database: Database, me: str) -> None:
         self._steps: Batcher[_Step, str] = Batcher(clock, lambda steps: database.write(_steps_txn, me, steps))
+        self.lookups: Batcher[str, str | None] = Batcher(
+            clock, lambda names: database.read(_look_up_txn, names)
+        )
         # Names that are not wanted again, by whether their release has failed or is still under way.
         self._releasing: dict[str, bool] = {}
 
@@ -54,6 +58,11 @@ def owner_txn(connection: Connection, name: str) -> str | None:
 def owners_txn(connection: Connection, prefix: str) -> dict[str, str]:
     rows = connection.execute(select(claims).where(claims.c.name.startswith(prefix, autoescape=True)))
     return {row.name: row.replica for row in rows}
+
+
+def _look_up_txn(connection: Connection, names: list[str]) -> Sequence[str | None] | None:
+    owners = {row.name: row.replica for row in connection.execute(_NAMED, {"names": names})}
+    return [owners.get(name) for name in names]
 
 
 def _steps_txn(connection: Connection, me: str, steps: Sequence[_Step]) -> Sequence[str] | None:

@@ -23,7 +23,7 @@ _NO_FLUSH = text("SET LOCAL synchronous_commit = off")
 class Member:
     id: str
     url: str
-    digest: bytes
+    public_key: bytes
     beats: int = 0
     position: int = 0
 
@@ -50,7 +50,7 @@ class Silences:
 
 
 def join_txn(connection: Connection, me: Member) -> int:
-    bulk.insert(connection, replicas, [(me.id, me.url, me.digest, me.beats, me.position)])
+    bulk.insert(connection, replicas, [(me.id, me.url, me.public_key, me.beats, me.position)])
     return post_txn(connection, [(JOINED, None)])
 
 

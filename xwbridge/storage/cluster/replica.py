@@ -1,6 +1,5 @@
 """One of several daemons on a shared PostgreSQL database."""
 
-import hashlib
 import secrets
 import socket
 from collections.abc import Callable, Iterable, Mapping
@@ -9,13 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import Connection
 from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 
 from xwbridge.config import ClusterSettings, ConfigError
-from xwbridge.storage.cluster import Cluster, leases
-from xwbridge.storage.cluster.claims import Claims, owner_txn
+from xwbridge.storage.cluster import Cluster, leases, passes
+from xwbridge.storage.cluster.claims import Claims
 from xwbridge.storage.cluster.leases import Member, Silences
 from xwbridge.storage.cluster.pulse import BEAT_SECONDS, Pulse
 from xwbridge.storage.database import Database, StorageFailure
@@ -50,7 +50,7 @@ class Replica(Cluster):
     ) -> None:
         super().__init__()
         assert database.news
-        self.id, self._secret = secrets.token_hex(6), secrets.token_urlsafe(32)
+        self.id, self._key = secrets.token_hex(6), Ed25519PrivateKey.generate()
         self._bell = open_bell(reactor, redis_url) if redis_url else None
         self._reactor, self._database, self._news = reactor, database, database.news
         self._settings, self._listening, self._id_file = settings, listening, data_dir / ID_FILE
@@ -73,7 +73,8 @@ class Replica(Cluster):
     def startService(self) -> None:
         super().startService()
         url = self._settings.advertise_url.rstrip("/") or _reachable(self._listening())
-        position = self._database.at_start(self._join_txn, Member(self.id, url, _digest(self._secret)))
+        me = Member(self.id, url, self._key.public_key().public_bytes_raw())
+        position = self._database.at_start(self._join_txn, me)
         self._id_file.write_text(self.id)
         log.info("Joined as replica {id}, which the others reach at {url}", id=self.id, url=url)
         if self._bell:
@@ -87,10 +88,12 @@ class Replica(Cluster):
         return Deferred.fromCoroutine(self._leave())
 
     async def claim(self, name: str) -> str:
-        return await self._claims.take("claim", name)
+        # Most names that are asked for have an owner, and reading that holds up no writer.
+        owner = await self.owner(name)
+        return owner if owner and owner != self.id else await self._claims.take("claim", name)
 
     async def owner(self, name: str) -> str | None:
-        return await self._database.read(owner_txn, name)
+        return await self._claims.lookups.submit(name)
 
     async def seize(self, name: str) -> None:
         await self._claims.take("seize", name)
@@ -109,21 +112,20 @@ class Replica(Cluster):
         self._write_soon()
 
     async def dial(self, replica_id: str, kind: str) -> Channel:
-        await self._introduced.wait()  # Until then, the others may not know our secret.
+        await self._introduced.wait()  # Until then, the others may not know our key.
         if replica_id not in self._members:
             await self._pulse.when(lambda: replica_id in self._members)
         if (member := self._members.get(replica_id)) is None:
             raise Disconnected("that replica is gone")
         url = f"ws{member.url.removeprefix('http')}{CHANNEL_PATH}{member.id}/{kind}"
-        lost = self.when_lost(member.id)
-        channel = await websocket.connect(self._reactor, url, {"Authorization": f"Bearer {self._secret}"})
+        lost, shown = self.when_lost(member.id), passes.issue(self._key, self.id, member.id)
+        channel = await websocket.connect(self._reactor, url, {"Authorization": f"Bearer {shown}"})
         channel.close_when(lost)
         return channel
 
-    def identify(self, secret: str) -> str | None:
-        """The running replica whose secret this is."""
-        digest = _digest(secret)
-        return next((id for id, member in self._members.items() if member.digest == digest), None)
+    def identify(self, shown: str) -> str | None:
+        """The running replica whose pass this is."""
+        return passes.holder(shown, self._members, self.id)
 
     def when_lost(self, replica_id: str) -> Latch[None]:
         return self._losses.setdefault(replica_id, Latch())
@@ -227,7 +229,3 @@ def _reachable(listening: str) -> str:
     parts = urlsplit(listening)
     anywhere = parts.hostname in ("0.0.0.0", "::")
     return f"{parts.scheme}://{socket.gethostname()}:{parts.port}" if anywhere else listening
-
-
-def _digest(secret: str) -> bytes:
-    return hashlib.sha256(secret.encode()).digest()

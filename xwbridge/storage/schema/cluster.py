@@ -10,8 +10,8 @@ replicas = Table(
     metadata,
     Column("id", String, primary_key=True),
     Column("url", String, nullable=False),
-    # Of the secret that it shows when it dials another.
-    Column("digest", LargeBinary, nullable=False),
+    # For the passes that it shows when it dials another.
+    Column("public_key", LargeBinary, nullable=False),
     # Rises with each renewal. The others time that by their own clocks.
     Column("beats", BigInteger, nullable=False),
     # How far it has applied the news.

@@ -12,7 +12,7 @@ def upgrade() -> None:
         "replicas",
         Column("id", String, primary_key=True),
         Column("url", String, nullable=False),
-        Column("digest", LargeBinary, nullable=False),
+        Column("public_key", LargeBinary, nullable=False),
         Column("beats", BigInteger, nullable=False),
         Column("position", BigInteger, nullable=False),
     )
