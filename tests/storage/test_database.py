@@ -110,6 +110,7 @@ async def test_a_lost_connection_is_replaced_and_a_lost_commit_is_told_apart(dat
         ("postgresql://{user}:{password}@127.0.0.1:{port}/absent", "does not exist"),
         ("postgresql://{user}:{password}@127.0.0.1:{closed}/any", "refused"),
         ("postgresql://{user}:a@{password}@127.0.0.1:{port}/any", "%40"),
+        ("postgresql://{user}:a/{password}@127.0.0.1:{port}/any", "%2F"),
         ("postgresql://{user}:%{password}@127.0.0.1:{port}/any", "is not like"),
         ("mysql://{user}:{password}@127.0.0.1:{port}/any", "is not like"),
     ],

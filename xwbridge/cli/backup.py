@@ -43,6 +43,7 @@ def backup(file: Path, data_dir: Path) -> None:
                 for path in filter(Path.is_file, scratch.rglob("*")):
                     method = ZIP_DEFLATED if path.name == SQLITE_FILE else None
                     archive.write(path, path.relative_to(scratch), method, compresslevel=1)
+            _check_embedded(data_dir)  # A move that began meanwhile would leave its plan in the archive.
     if not (data_dir / root_key.FILE).exists():
         click.echo("The root key is not in the backup. Keep XWBRIDGE_ROOT_KEY safe as well.", err=True)
 

@@ -1,5 +1,6 @@
 """PostgreSQL, made to behave as SQLite does: one writer at a time, snapshot reads, and any text."""
 
+import re
 from typing import Any
 
 import psycopg
@@ -52,6 +53,9 @@ class Postgres:
         # libpq ends a password at its first "@", and would name the rest as a host that it cannot find.
         if "@" in str(given.get("host"))[1:]:
             raise ConfigError('write each "@" in the password of the database URL as %40')
+        # A "/" ends it too, and what comes before is then taken for a host and a port.
+        if not re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
+            raise ConfigError('the port of the database URL is no number; write a "/" in its password as %2F')
         self._options: dict[str, Any] = {**_CONNECTION, **given, "client_encoding": "UTF8"}
         self.engine = create_engine(
             "postgresql+psycopg://",
