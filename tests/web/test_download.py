@@ -1,6 +1,7 @@
 import http.client
 import random
 import socket
+from types import SimpleNamespace
 
 import pytest
 from pytest_twisted import async_yield_fixture, ensureDeferred
@@ -65,7 +66,7 @@ async def files(tmp_path):
     workers = Workers(reactor, "files", 2)
     files = Files(LocalBlobs(workers, tmp_path))
     await files.blobs.put("file", CONTENT)
-    site = Site(reactor, {}, files, None, Origins(None, ""), "")
+    site = Site(reactor, {}, files, SimpleNamespace(confirmed=True), Origins(None, ""), "")
     port = reactor.listenTCP(0, site, interface="127.0.0.1")
     files.port = port.getHost().port
     yield files
