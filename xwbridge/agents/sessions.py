@@ -16,6 +16,7 @@ from xwbridge.agents.artifacts import Artifacts
 from xwbridge.agents.feed import Feed, Merger
 from xwbridge.agents.history import StoredSession
 from xwbridge.agents.journal import Journal
+from xwbridge.agents.names import Name, Names
 from xwbridge.agents.ownership import Elsewhere, Numbers
 from xwbridge.agents.provider import CANCEL_GRACE_SECONDS, Attachment
 from xwbridge.agents.records import Request, SessionState
@@ -26,9 +27,6 @@ from xwbridge.storage.cluster import Cluster
 from xwbridge.storage.database import Database, StorageFailure
 from xwbridge.storage.workers import Batcher
 from xwbridge.wire.waiting import Latch, spawn
-
-#: An owner and their id for a session.
-Name = tuple[str, str]
 
 MAX_BUSY_SESSIONS = 4096
 CACHED_IDLE_SESSIONS = 1024
@@ -60,6 +58,7 @@ class Sessions(Service):
         )
         # While anything refers to a session, it is the only object for that name.
         self._known: WeakValueDictionary[Name, Session] = WeakValueDictionary()
+        self._names = Names()
         self._recent: OrderedDict[Session, None] = OrderedDict()
         self._busy: dict[Session, None] = {}
         self._recovering: dict[Name, Latch[Any]] = {}
@@ -73,6 +72,10 @@ class Sessions(Service):
     def startService(self) -> None:
         super().startService()
         self._orphan_search.start(ORPHAN_SECONDS)
+        if not self._database.shared:
+            self._database.read(self._names.learn_txn).addErrback(
+                lambda failure: failure.trap(StorageFailure)
+            )
 
     def stopService(self) -> Deferred[None]:
         super().stopService()
@@ -139,7 +142,7 @@ class Sessions(Service):
         return any(session.workspace_name == workspace_name for session in self._busy)
 
     async def _load(self, name: Name) -> Session | None:
-        if (session := self._known.get(name)) is None:
+        if (session := self._known.get(name)) is None and not self._names.is_new(name):
             stored = await self._lookups.submit(name)
             # Another request may have got there first.
             session = self._known.get(name) or (self._adopt(stored) if stored else None)
@@ -154,6 +157,7 @@ class Sessions(Service):
         feed = Feed(stored.key, stored.last_seq, self._database, self._journal, self._merger)
         session = Session(stored, feed, self._runner, self._artifacts, self._timeouts, self._on_idle)
         self._known[name] = session
+        self._names.add(name)
         self._keep(session)
         if stored.busy:
             self._recovering[name] = recovery = Latch[Any]()
