@@ -85,6 +85,7 @@ from xwbridge.system.instance import Instance, find_data_dir
 from xwbridge.system.keys import KeyCommands
 from xwbridge.system.maintenance.commands import MaintenanceCommands
 from xwbridge.system.plugins import PluginCommands
+from xwbridge.system.probes import StorageProbes, probe_database
 from xwbridge.system.registry import RegistryCommands
 from xwbridge.system.rings import RingCommands
 from xwbridge.system.rotation import Rotation
@@ -115,7 +116,7 @@ from xwbridge.tunables import Tunables
 from xwbridge.web.artifacts import ArtifactResource
 from xwbridge.web.cluster import ChannelResource
 from xwbridge.web.devices import device_routes
-from xwbridge.web.health import Probe, health_routes, probe_database
+from xwbridge.web.health import health_routes
 from xwbridge.web.mcp import McpResource
 from xwbridge.web.metrics import MetricsResource
 from xwbridge.web.oauth import OAuthCallback
@@ -260,7 +261,6 @@ class _Wiring:
         registry.declare_builtin("sk", KeyCommands(self.keyring, pager))
         registry.declare_builtin("secret", SecretCommands(self.secrets, pager))
         registry.declare_builtin("registry", RegistryCommands(registry, self.registrar, pager))
-        registry.declare_builtin("status", StatusCommands(registry))
         registry.declare_builtin("annotation", AnnotationCommands(reactor, registry, self.notes))
         registry.declare_builtin("federation", FederationCommands(self.federation))
         registry.declare_builtin("plugin", PluginCommands(reactor, self.plugins, pager))
@@ -353,8 +353,11 @@ class _Wiring:
 
     def serve_health(self) -> None:
         instance_id, daemon = self.vault.instance_id, self.daemon
-        fixed: dict[str, Probe] = {"database": partial(probe_database, self.database), **self.cluster.probes}
+        fixed: dict[str, Any] = {"database": partial(probe_database, self.database), **self.cluster.probes}
         probes = ChainMap(self.buckets.probes, fixed)
+        storage, scrub = StorageProbes(self.reactor, probes), self.scrubber.for_client
+        status = StatusCommands(self.reactor, self.registry, self.providers, storage, scrub)
+        self.registry.declare_builtin("status", status)
         self.routes |= health_routes(
             self.reactor, instance_id, probes, is_draining=lambda: not daemon.running
         )

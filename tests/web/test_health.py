@@ -3,7 +3,8 @@ import json
 from twisted.internet.defer import Deferred, fail, succeed
 from twisted.internet.task import Clock
 
-from xwbridge.web.health import PROBE_SECONDS, health_routes
+from xwbridge.system.probes import PROBE_SECONDS
+from xwbridge.web.health import health_routes
 
 
 class Request:

@@ -25,6 +25,7 @@ from xwbridge.wire.framing import TooLong
 from xwbridge.wire.http import Response, header
 from xwbridge.wire.shapes import Strict
 
+PROBE_SECONDS = 10
 MAX_URL_BYTES = 32 << 10
 #: More JSON than this is refused before it is encoded. An escape is up to six times as long as its text.
 _MAX_URL_JSON_BYTES = 6 * MAX_URL_BYTES
@@ -61,7 +62,7 @@ def http_kind(upstreams: Upstreams) -> Kind[HttpConfig]:
 
 
 class HttpNode(Handler):
-    holds_tools = True
+    holds_tools = has_probe = True
 
     def __init__(self, upstreams: Upstreams, node: Node, config: HttpConfig) -> None:
         upstreams.check_url(node, "endpoint", config.endpoint)
@@ -81,6 +82,14 @@ class HttpNode(Handler):
             )
             for tool in self._config.tools
         ]
+
+    async def probe(self) -> None:
+        """Any answer will do: the endpoint itself need not be a route. The credential is not sent."""
+        self._upstreams.credentials(self._config)
+        try:
+            await self._client.request("HEAD", self._config.endpoint, _HEADERS, timeout=PROBE_SECONDS)
+        except (Disconnected, TooLong) as error:
+            raise transport_failure(error, repeatable=True) from None
 
     async def _invoke(self, tool: HttpTool, arguments: Arguments, call: Call) -> object:
         target, rest = _fill(tool.path_template, arguments)

@@ -90,6 +90,8 @@ class Handler:
     capabilities: Sequence[str] | None = None
     #: The node is removed this many seconds after it was created.
     lifetime: float | None = None
+    #: Whether `probe` tells its health. Otherwise fetching its commands does, if they are not fixed.
+    has_probe = False
 
     def commands(self) -> Sequence[Command] | None:
         """The commands, if they are fixed: by default the `@command` methods. Else None."""
@@ -114,6 +116,9 @@ class Handler:
 
     async def check(self) -> None:
         """Raise `HtbpError` to refuse the write. The writer is authorised, so this may use the network."""
+
+    async def probe(self) -> None:
+        """Raise `HtbpError` if the upstream cannot be used now. It changes nothing there."""
 
     def start(self, commands_changed: Callable[[], None]) -> None:
         """The node is in the tree and the reactor is about to run, or does.

@@ -82,6 +82,10 @@ class ShelfNode(FilesNode):
         super().__init__(node, config)
         self._shelf = library.mounts.shelf_of(node, config)
         self._links, self._pager = library.links, library.pager
+        self.has_probe = config.provider == "s3"
+
+    async def probe(self) -> None:
+        await self.check()
 
     async def check(self) -> None:
         try:

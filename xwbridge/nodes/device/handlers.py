@@ -14,7 +14,7 @@ from xwbridge.nodes.device.delivery import Courier
 from xwbridge.nodes.device.frames import Expose, ToolSpec
 from xwbridge.nodes.device.hub import Hub
 from xwbridge.tree.commands import Arguments, Call, Command, command, declared_commands
-from xwbridge.tree.errors import invalid, parse
+from xwbridge.tree.errors import invalid, parse, unavailable
 from xwbridge.tree.node import Handler, Node, Presence, Virtualize
 from xwbridge.tree.registry import Directory
 from xwbridge.wire import json
@@ -60,6 +60,8 @@ def open_for_device(hub: Hub, courier: Courier, node: Node) -> Handler | None:
 
 
 class Root(Directory):
+    has_probe = True
+
     def __init__(self, hub: Hub, node: Node, device_id: str) -> None:
         self._hub, self._node, self._id = hub, node, device_id
 
@@ -69,6 +71,10 @@ class Root(Directory):
 
     def presence(self) -> Presence:
         return self._hub.presence(self._id)
+
+    async def probe(self) -> None:
+        if (state := self.presence().state) != "online":
+            raise unavailable(f"The device is {state}")
 
     async def retire(self, removed: bool) -> None:
         if self._hub.roots.get(self._id) is self._node:

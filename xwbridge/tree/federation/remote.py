@@ -15,7 +15,7 @@ from xwbridge.tree.federation.hops import Budget, RemoteFailure, bad_reply
 from xwbridge.tree.federation.policy import Policy
 from xwbridge.tree.node import Handler, Node
 from xwbridge.tree.registry import Registry
-from xwbridge.tree.upstreams import Authenticated, Upstreams, transport_failure
+from xwbridge.tree.upstreams import MAX_RESULT_BYTES, Authenticated, Upstreams, transport_failure
 from xwbridge.wire import json
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
@@ -24,6 +24,7 @@ from xwbridge.wire.shapes import Shape
 
 T = TypeVar("T")
 
+PROBE_SECONDS = 10
 JSON_HEADERS = {"Accept": "application/json", "Content-Type": "application/json"}
 
 # A gateway further on might decode these once more, and so reach another path than the one we checked.
@@ -40,7 +41,7 @@ class _Refusal(Shape, frozen=True):
 class Remote(Handler):
     """Paths are local and normalised unless they are said to be the remote's own."""
 
-    holds_tools = True
+    holds_tools = has_probe = True
 
     def __init__(
         self, upstreams: Upstreams, policy: Policy, node: Node, base_url: str, sk_ref: str | None
@@ -56,6 +57,12 @@ class Remote(Handler):
     async def check(self) -> None:
         if not self.policy.allows(self._host):
             raise invalid(f"`{self._host}` is not on the allow-list; an admin adds it in system/federation")
+
+    async def probe(self) -> None:
+        response = await self.send(
+            "/~help", (), JSON_HEADERS, None, seconds=PROBE_SECONDS, limit=MAX_RESULT_BYTES, repeatable=True
+        )
+        _decoded(response, object)
 
     async def send(
         self,
