@@ -4,7 +4,7 @@ PYTEST := tests/offline.sh $(BIN)/pytest -n 3 --dist loadfile
 # Hermes does not run on the newest Python, so the programs under test may need another than .venv has.
 PROGRAMS_PYTHON := PYTHON=$$(tests/find-python.sh 13) || exit; export PYTHON
 
-.PHONY: run demo test test-all lint bench lock hermes
+.PHONY: run demo test test-all lint bench soak lock hermes
 
 run: .venv/runnable
 	@exec $(BIN)/twistd -n --pidfile= xwbridge $(ARGS)
@@ -27,6 +27,9 @@ lint: .venv/ready
 
 bench: .venv/ready
 	$(BIN)/python -m bench $(ARGS)
+
+soak: .venv/ready
+	tests/offline.sh $(BIN)/python -m tests.soak $(ARGS)
 
 # `pip list` gives names and versions only, where `pip freeze` may also say where a package came from.
 lock:
