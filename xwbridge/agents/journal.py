@@ -20,6 +20,7 @@ Write = tuple[Table, tuple[Any, ...]]
 
 MAX_BACKLOG_BYTES = 512 << 20
 OUTAGE_SECONDS = 30
+_ID = sessions.c.keys().index("id")
 
 log = Logger()
 
@@ -78,7 +79,11 @@ def _write_txn(connection: Connection, cluster: Cluster, batch: list[Sequence[Wr
                 latest_states[row[0]] = row
             else:
                 new_rows.setdefault(table, []).append(row)
-    bulk.insert(connection, sessions, list(latest_states.values()), replace=True)
+    # Closed ones go first, to free their ids.
+    closed = [row for row in latest_states.values() if row[_ID] is None]
+    bulk.insert(connection, sessions, closed, replace=True)
+    still_open = [row for row in latest_states.values() if row[_ID] is not None]
+    bulk.insert(connection, sessions, still_open, replace=("busy", "updated_at", "state"))
     for table, rows in new_rows.items():
         # A commit whose outcome was unknown is sent again.
         bulk.insert(connection, table, rows, replace=cluster.shared)

@@ -13,8 +13,13 @@ Row = tuple[object, ...]
 ROWS_PER_STATEMENT = 64
 
 
-def insert(connection: Connection, table: Table, rows: Sequence[Row], *, replace: bool = False) -> None:
-    """Rows hold every column, in order. With `replace`, each primary key may appear only once."""
+def insert(
+    connection: Connection, table: Table, rows: Sequence[Row], *, replace: bool | tuple[str, ...] = False
+) -> None:
+    """Rows hold every column, in order. With `replace`, each primary key may appear only once.
+
+    It may name the columns to replace, which spares the indexes of the others.
+    """
     cursor = connection.connection.cursor()
     for chunk in _chunks(rows):
         cursor.execute(_insert(connection.dialect, table, len(chunk), replace), tuple(chain(*chunk)))
@@ -48,13 +53,14 @@ def _present(dialect: Dialect, columns: tuple[Column[Any], ...], count: int) -> 
 
 
 @lru_cache(maxsize=1024)
-def _insert(dialect: Dialect, table: Table, count: int, replace: bool) -> str:
+def _insert(dialect: Dialect, table: Table, count: int, replace: bool | tuple[str, ...]) -> str:
     quote = dialect.identifier_preparer.quote
     names = [quote(column.name) for column in table.columns]
     row = f"({', '.join([_marker(dialect)] * len(names))})"
     statement = f"INSERT INTO {quote(table.name)} ({', '.join(names)}) VALUES {', '.join([row] * count)}"
     if replace:
         keys = [quote(column.name) for column in table.primary_key]
-        changes = ", ".join(f"{name} = excluded.{name}" for name in names if name not in keys)
+        changing = [name for name in names if name not in keys] if replace is True else map(quote, replace)
+        changes = ", ".join(f"{name} = excluded.{name}" for name in changing)
         statement += f" ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {changes}"
     return statement

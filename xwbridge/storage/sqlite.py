@@ -5,6 +5,16 @@ from pathlib import Path
 
 from sqlalchemy import NullPool, create_engine
 
+_PRAGMAS = (
+    # Each page of a commit costs three system calls, and a large prompt fills many.
+    "page_size = 16384",
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "foreign_keys = ON",
+    # Or each statement of many rows would write its undo log to a new file.
+    "temp_store = MEMORY",
+)
+
 
 class Sqlite:
     errors = sqlite3.Error
@@ -25,6 +35,6 @@ class Sqlite:
 def _connect(path: Path) -> sqlite3.Connection:
     # The driver's own transaction handling would leave reads and DDL outside a transaction.
     connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=512)
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+    for pragma in _PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
     return connection

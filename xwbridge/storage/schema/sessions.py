@@ -47,11 +47,11 @@ results = Table(
     Column("result", LargeBinary, nullable=False),
 )
 
+# Not clustered by its key, so that the updates of one commit share pages.
 updates = Table(
     "updates",
     metadata,
     Column("session", BigInteger, primary_key=True),
     Column("seq", BigInteger, primary_key=True),
     Column("body", LargeBinary, nullable=False),
-    sqlite_with_rowid=False,
 )

@@ -49,5 +49,4 @@ def upgrade() -> None:
         Column("session", BigInteger, primary_key=True),
         Column("seq", BigInteger, primary_key=True),
         Column("body", LargeBinary, nullable=False),
-        sqlite_with_rowid=False,
     )
