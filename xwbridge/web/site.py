@@ -15,8 +15,9 @@ from xwbridge.access.keys import Key, Keyring
 from xwbridge.observe import audit, metrics
 from xwbridge.tree.errors import STATUS
 from xwbridge.web.origins import Origins
-from xwbridge.wire import internals
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES
+from xwbridge.wire.internals import http as internals
+from xwbridge.wire.internals.sockets import switch_protocol, write_promptly
 
 #: How long a refused client may go on sending, so that it reads our answer and not a reset.
 LINGER_SECONDS = 2
@@ -28,6 +29,8 @@ _SAFETY_HEADERS = (
     (b"Referrer-Policy", b"no-referrer"),
     (b"Content-Security-Policy", b"default-src 'none'; frame-ancestors 'none'; sandbox"),
 )
+#: Not `Origin`: it has been checked, and Autobahn would apply a rule of its own.
+_HANDSHAKE_HEADERS = {b"Host", b"Upgrade", b"Connection", b"Sec-Websocket-Key", b"Sec-Websocket-Version"}
 _OUTCOMES: dict[int, str] = {status: code for code, status in STATUS.items()}
 _OUTCOMES |= {202: "queued", 401: "permission_denied"}
 
@@ -197,10 +200,9 @@ class Request(server.Request):
             self.setHeader(b"Upgrade", b"websocket")
             raise Refusal(426, "This path takes a WebSocket")
         headers = self.requestHeaders.getAllRawHeaders()
-        # The origin has been checked, and Autobahn would apply a rule of its own.
-        lines = [name + b": " + b",".join(values) for name, values in headers if name != b"Origin"]
-        internals.switch_protocol(self.channel, protocol)
-        protocol.dataReceived(b"\r\n".join([b"GET " + self.path + b" HTTP/1.1", *lines, b"", b""]))
+        lines = [name + b": " + b",".join(values) for name, values in headers if name in _HANDSHAKE_HEADERS]
+        switch_protocol(self.transport, protocol)
+        protocol.dataReceived(b"\r\n".join([b"GET / HTTP/1.1", *lines, b"", b""]))
 
     def _admit(self) -> None:
         if origin := self.header(b"origin"):
@@ -247,7 +249,7 @@ class _Channel(http.HTTPChannel):
     _held = b""
 
     def connectionMade(self) -> None:
-        internals.write_promptly(self.transport)
+        write_promptly(self.transport)
         super().connectionMade()
 
     def dataReceived(self, data: bytes) -> None:

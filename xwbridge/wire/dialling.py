@@ -11,8 +11,9 @@ from twisted.web.client import URI
 from twisted.web.iweb import IAgentEndpointFactory
 from zope.interface import directlyProvides, implementer
 
-from xwbridge.wire import internals
 from xwbridge.wire.addresses import address_problem
+from xwbridge.wire.internals.http import limit_response_heads
+from xwbridge.wire.internals.sockets import write_promptly
 from xwbridge.wire.websocket import CONNECT_SECONDS
 
 KEPT_ENDPOINTS = 128
@@ -46,8 +47,8 @@ class _Endpoint:
 
     def connect(self, protocolFactory: Any) -> Deferred[Any]:
         def tune(protocol: Any) -> Any:
-            internals.write_promptly(protocol.transport)
-            internals.limit_response_heads(protocol, MAX_HEAD_BYTES)
+            write_promptly(protocol.transport)
+            limit_response_heads(protocol, MAX_HEAD_BYTES)
             return protocol
 
         return self._inner.connect(protocolFactory).addCallback(tune)  # type: ignore[no-any-return]

@@ -5,7 +5,7 @@ from typing import Any
 from twisted.internet.interfaces import IDelayedCall, IReactorTime
 
 from xwbridge.wire.channel import Channel
-from xwbridge.wire.internals import unsent_bytes
+from xwbridge.wire.internals.sockets import unsent_bytes
 
 STALL_SECONDS = 30
 

@@ -1,5 +1,6 @@
 """WebSockets as channels, in both directions, on Autobahn."""
 
+from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,7 +18,8 @@ from twisted.internet.ssl import optionsForClientTLS
 from xwbridge import __version__
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected
 from xwbridge.wire.framing import TooLong
-from xwbridge.wire.internals import LeanWebSocket, write_promptly
+from xwbridge.wire.internals.sockets import unsent_bytes, write_promptly
+from xwbridge.wire.internals.websocket import LeanServerWebSocket, LeanWebSocket, options_of
 from xwbridge.wire.stall import SocketChannel
 
 _USER_AGENT = f"xwbridge/{__version__}"
@@ -25,10 +27,11 @@ CONNECT_SECONDS = 10
 PING_SECONDS = 30
 #: After this many small reads in quick succession, a socket is read only once in each such pause.
 _BUSY_READS, _SMALL_READ_BYTES, _GATHER_SECONDS = 8, 16 << 10, 0.003
-_TEXT = 1
+#: A longer message leaves in fragments, each framed and masked only when the socket has room for it.
+FRAGMENT_BYTES = 256 << 10
+_CONTINUATION, _TEXT = 0, 1
 _OPTIONS: dict[str, Any] = {
     "failByDrop": False,
-    "openHandshakeTimeout": CONNECT_SECONDS,
     "utf8validateIncoming": False,  # The JSON decoder does it.
 }
 
@@ -41,16 +44,45 @@ class WebSocket(SocketChannel):
         super().__init__(clock, protocol.transport)
         self.on_pong: Callable[[], object] = lambda: None
         self._protocol = protocol
+        #: The arguments of `sendFrame`, from the first unsent fragment of a long message on.
+        self._frames: deque[tuple[int, memoryview, bool]] | None = None
         self.transport.registerProducer(self, True)
 
     def send(self, message: bytes) -> None:
-        if self._protocol.state == self._protocol.STATE_OPEN:
-            self.written += len(message)
-            self._protocol.sendFrame(_TEXT, message)
+        if not self._frames and len(message) <= FRAGMENT_BYTES:
+            self._send_frame(_TEXT, message, True)
+            return
+        self._frames = self._frames or deque()
+        for start in range(0, len(message), FRAGMENT_BYTES):
+            end = start + FRAGMENT_BYTES
+            opcode = _CONTINUATION if start else _TEXT
+            self._frames.append((opcode, memoryview(message)[start:end], end >= len(message)))
+        while self._frames and not self.congested:
+            self._send_frame(*self._frames.popleft())
 
     def close(self, code: int = 1000) -> None:
+        while self._frames:
+            self._send_frame(*self._frames.popleft())
         if self._protocol.state == self._protocol.STATE_OPEN:
             self._protocol.sendCloseFrame(code=code)
+
+    def resumeProducing(self) -> None:
+        while self._frames:
+            self._send_frame(*self._frames.popleft())
+            if unsent_bytes(self.transport) >= FRAGMENT_BYTES:
+                return  # The transport calls again when it has sent that.
+        self._caught_up()
+
+    def stopProducing(self) -> None:
+        self._frames = None
+
+    def _caught_up(self) -> None:
+        super().resumeProducing()
+
+    def _send_frame(self, opcode: int, payload: bytes | memoryview, is_last: bool) -> None:
+        if self._protocol.state == self._protocol.STATE_OPEN:
+            self.written += len(payload)
+            self._protocol.sendFrame(opcode, payload, is_last)
 
 
 class _ServedWebSocket(WebSocket):
@@ -60,9 +92,9 @@ class _ServedWebSocket(WebSocket):
         super().pauseProducing()
         self.transport.pauseProducing()
 
-    def resumeProducing(self) -> None:
+    def _caught_up(self) -> None:
         self.transport.resumeProducing()
-        super().resumeProducing()
+        super()._caught_up()
 
 
 class _Protocol(LeanWebSocket):
@@ -88,7 +120,7 @@ class _Protocol(LeanWebSocket):
             self.channel.closed.fire(f"the connection was closed{said}")
 
 
-class _ServerProtocol(_Protocol, WebSocketServerProtocol):  # type: ignore[misc]
+class _ServerProtocol(_Protocol, LeanServerWebSocket, WebSocketServerProtocol):  # type: ignore[misc]
     accept: Callable[[WebSocket], object]
 
     def onOpen(self) -> None:
@@ -102,19 +134,22 @@ class Acceptor:
     def __init__(
         self, reactor: Any, max_message_bytes: int = MAX_MESSAGE_BYTES, *, drop_silent: bool = False
     ) -> None:
-        self._max_message_bytes = max_message_bytes
-        self._factory = WebSocketServerFactory(reactor=reactor, server="xwbridge")
+        factory = WebSocketServerFactory(reactor=reactor, server="xwbridge")
         # Pings keep proxies open. By default they set no deadline: a client in a long frame cannot answer.
         deadline = PING_SECONDS if drop_silent else 0
-        self._factory.setProtocolOptions(
-            webStatus=False, autoPingInterval=PING_SECONDS, autoPingTimeout=deadline, **_OPTIONS
+        factory.setProtocolOptions(
+            webStatus=False,
+            openHandshakeTimeout=0,  # It gets the whole request at once.
+            autoPingInterval=PING_SECONDS,
+            autoPingTimeout=deadline,
+            **_OPTIONS,
         )
+        options = options_of(factory) | {"max_message_bytes": max_message_bytes}
+        self._protocol_class = type("ServerProtocol", (_ServerProtocol,), options)
 
     def protocol(self, accept: Callable[[WebSocket], object]) -> Any:
-        protocol = _ServerProtocol()
-        protocol.factory, protocol.accept = self._factory, accept
-        protocol.max_message_bytes = self._max_message_bytes
-        protocol.adopt_options(self._factory)
+        protocol = self._protocol_class()
+        protocol.accept = accept
         return protocol
 
 
@@ -162,10 +197,14 @@ async def connect(
     """
     factory = WebSocketClientFactory(url, reactor=reactor, headers=dict(headers or {}), useragent=_USER_AGENT)
     ping_seconds = PING_SECONDS if pings else 0
-    factory.setProtocolOptions(autoPingInterval=ping_seconds, autoPingTimeout=ping_seconds, **_OPTIONS)
+    factory.setProtocolOptions(
+        openHandshakeTimeout=CONNECT_SECONDS,
+        autoPingInterval=ping_seconds,
+        autoPingTimeout=ping_seconds,
+        **_OPTIONS,
+    )
     protocol = _ClientProtocol()
-    protocol.factory = factory
-    protocol.adopt_options(factory)
+    vars(protocol).update(options_of(factory))
     factory.buildProtocol = lambda address: protocol  # type: ignore[method-assign,assignment]
     endpoint: Any = HostnameEndpoint(reactor, factory.host, factory.port, timeout=CONNECT_SECONDS)
     if factory.isSecure:

@@ -8,7 +8,7 @@ from twisted.internet import reactor
 from twisted.internet.protocol import Factory, Protocol
 from twisted.internet.task import Clock, deferLater
 
-from xwbridge.wire.internals import unsent_bytes, write_promptly
+from xwbridge.wire.internals.sockets import unsent_bytes, write_promptly
 from xwbridge.wire.stall import STALL_SECONDS, SocketChannel
 
 MUCH = 8 << 20

@@ -1,0 +1,70 @@
+"""Our WebSockets against the `websockets` package, which shares no framing code with Autobahn."""
+
+import json
+import random
+import threading
+import time
+
+import pytest
+import pytest_twisted
+from twisted.internet import reactor
+from twisted.internet.defer import DeferredQueue
+from websockets.frames import Frame, Opcode
+from websockets.sync.server import serve
+
+from tests.support.app import App, envelope
+from xwbridge.wire.internals.sockets import unsent_bytes
+from xwbridge.wire.websocket import FRAGMENT_BYTES, connect
+
+LONG = random.Random(0).randbytes(8 << 20).hex().encode()
+
+
+@pytest.fixture
+def echo():
+    """The URL of a server that sends back what it gets."""
+
+    def handle(socket):
+        for message in socket:
+            socket.send(message)
+
+    with serve(handle, "127.0.0.1", 0, max_size=None) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
+
+
+@pytest_twisted.ensureDeferred
+async def test_a_long_message_waits_unframed_and_later_ones_keep_their_place(echo):
+    socket, answers = await connect(reactor, echo), DeferredQueue()
+    socket.receiver = answers.put
+    messages = [b"first", LONG, b"short", LONG[: 2 * FRAGMENT_BYTES], LONG[: FRAGMENT_BYTES + 1]]
+    for message in messages:
+        socket.send(message)
+
+    assert socket.congested
+    assert unsent_bytes(socket.transport) < 2 * FRAGMENT_BYTES
+    assert [await answers.get() for _ in messages] == messages
+    await socket.when_writable()
+    socket.close()
+    await socket.closed.wait()
+
+
+def test_a_request_may_be_cut_anywhere_and_have_a_ping_between_its_fragments(bridge):
+    request = json.dumps(envelope("acp.capabilities", {}) | {"id": "流式" * 9}, ensure_ascii=False).encode()
+    frames = [
+        Frame(Opcode.TEXT, request[:31], fin=False),
+        Frame(Opcode.PING, b"still there?"),
+        Frame(Opcode.CONT, request[31:]),
+    ]
+    wire = b"".join(frame.serialize(mask=True) for frame in frames)
+    with App(bridge).socket() as client:
+        for start in range(0, len(wire), 7):
+            client.socket.sendall(wire[start : start + 7])
+            time.sleep(0.002)
+        assert json.loads(client.recv(20))["id"] == "流式" * 9
+
+
+def test_a_long_answer_arrives_whole_and_the_socket_reads_on(bridge):
+    with App(bridge).socket() as client:
+        for name in (LONG.decode(), "next"):
+            client.send(json.dumps(envelope("acp.capabilities", {}) | {"id": name}))
+            assert json.loads(client.recv(20))["id"] == name

@@ -1,0 +1,74 @@
+"""The reactor's loop and its socket transports."""
+
+from functools import cache, partial
+from typing import Any
+
+from twisted.internet import tcp
+from twisted.protocols.policies import ProtocolWrapper
+
+_EVENTS_PER_PASS = 1024
+
+
+def write_promptly(transport: Any) -> None:
+    """Flush this socket at the end of each reactor pass, without first polling it.
+
+    A socket is nearly always writable. Asking costs two more system calls and one more pass.
+    """
+    transport = _beneath_tls(transport)
+    if isinstance(transport, tcp.Connection) and type(transport.reactor).__name__ == "EPollReactor":
+        unflushed = _loop_of(transport.reactor).unflushed
+        transport.startWriting = partial(unflushed.add, transport)  # type: ignore[method-assign]
+        transport.SEND_LIMIT = 1 << 20
+
+
+def unsent_bytes(transport: Any) -> int:
+    """How much a socket's transport holds that the kernel has not taken yet."""
+    transport = _beneath_tls(transport)
+    return len(transport.dataBuffer) - int(transport.offset) + int(transport._tempDataLen)
+
+
+def switch_protocol(transport: Any, protocol: Any) -> None:
+    """Give a connection to another protocol. The one before hears no more of it."""
+    transport.unregisterProducer()
+    if isinstance(transport, ProtocolWrapper):
+        transport.wrappedProtocol = protocol
+    else:
+        transport.protocol = protocol
+    protocol.makeConnection(transport)
+
+
+def _beneath_tls(transport: Any) -> Any:
+    return transport.transport if isinstance(transport, ProtocolWrapper) else transport
+
+
+class _Loop:
+    """Takes over the reactor's wait for events, to flush first.
+
+    It also leaves out the context that the reactor sets up around each event for `twisted.python.log`.
+    """
+
+    def __init__(self, reactor: Any) -> None:
+        self.unflushed: set[Any] = set()
+        self._reactor = reactor
+        reactor.doIteration = self._iterate
+
+    def _iterate(self, timeout: float | None) -> None:
+        reactor = self._reactor
+        if self.unflushed:
+            self._flush()
+            # A producer that was resumed may have written more, or set a timer.
+            timeout = 0 if self.unflushed or timeout == 0 else reactor.timeout()
+        for descriptor, event in reactor._poller.poll(timeout, _EVENTS_PER_PASS):
+            if selectable := reactor._selectables.get(descriptor):
+                reactor._doReadOrWrite(selectable, descriptor, event)
+
+    def _flush(self) -> None:
+        for transport in tuple(self.unflushed):
+            self.unflushed.remove(transport)
+            if transport.connected:
+                self._reactor._doReadOrWrite(transport, transport.fileno(), self._reactor._POLL_OUT)
+            if transport.connected and transport.dataBuffer:
+                self._reactor.addWriter(transport)
+
+
+_loop_of = cache(_Loop)

@@ -1,0 +1,112 @@
+"""Autobahn's protocols, less the work that they do for features which we do not use."""
+
+from io import BytesIO
+from typing import Any
+
+from autobahn import util
+from autobahn.websocket import protocol
+from autobahn.websocket.protocol import WebSocketProtocol
+from websockets.speedups import apply_mask
+
+_CONTROL_OPCODES = frozenset(range(8, 16))
+
+
+class _Masker:
+    """Autobahn's own allocates through cffi for each frame, and copies its payload three times."""
+
+    __slots__ = ("_done", "_mask")
+
+    def __init__(self, mask: bytes, length: int) -> None:
+        self._mask, self._done = mask, 0
+
+    def pointer(self) -> int:
+        return self._done
+
+    def process(self, data: bytes) -> bytes:
+        turn = self._done % 4
+        self._done += len(data)
+        return apply_mask(data, self._mask[turn:] + self._mask[:turn] if turn else self._mask)
+
+
+protocol.create_xor_masker = _Masker  # type: ignore[attr-defined,assignment]
+util._HAS_CLICK = False  # Or it colours the words of debug lines that nobody reads.
+
+
+class _Unlogged:
+    def _drop(self, *args: object, **fields: object) -> None:
+        pass
+
+    trace = debug = info = warn = error = failure = _drop
+
+
+def options_of(factory: Any) -> dict[str, Any]:
+    """What a protocol needs of its factory, as attributes."""
+    side = (
+        WebSocketProtocol.CONFIG_ATTRS_SERVER if factory.isServer else WebSocketProtocol.CONFIG_ATTRS_CLIENT
+    )
+    names = *WebSocketProtocol.CONFIG_ATTRS_COMMON, *side
+    return {"factory": factory} | {name: getattr(factory, name) for name in names}
+
+
+class LeanWebSocket:
+    """Autobahn without its debug formatting, which costs more than its parser. Mix it in first.
+
+    Give it the attributes that `options_of` lists.
+    """
+
+    log = _Unlogged()
+    # Autobahn copies these from the factory, and pretty-prints them, for each connection.
+    CONFIG_ATTRS: tuple[str, ...] = ()
+    #: It grows in place and gives its bytes away, so a long message is never copied whole.
+    _message: BytesIO | None = None
+
+    def dataReceived(self: Any, data: bytes) -> None:
+        self.data += data
+        self.consumeData()
+
+    def sendData(self: Any, data: bytes, sync: bool = False, chopsize: int | None = None) -> None:
+        self.transport.write(data)
+
+    # Autobahn's parser calls these three. Its own versions also serve compression, statistics and
+    # a streaming interface, and their size limit would apply to what we send as well.
+
+    def onFrameBegin(self: Any) -> None:
+        if self.current_frame.opcode in _CONTROL_OPCODES:
+            WebSocketProtocol.onFrameBegin(self)
+            return
+        if not self.inside_message:
+            self.inside_message, self._message = True, BytesIO()
+        if self._message.tell() + self.current_frame.length > self.max_message_bytes and not self.failedByMe:
+            self.message_too_long()
+
+    def onFrameData(self: Any, payload: bytes) -> None:
+        if self.current_frame.opcode in _CONTROL_OPCODES:
+            WebSocketProtocol.onFrameData(self, payload)
+        elif not self.failedByMe:
+            self._message.write(payload)
+
+    def onFrameEnd(self: Any) -> None:
+        if self.current_frame.opcode in _CONTROL_OPCODES:
+            WebSocketProtocol.onFrameEnd(self)
+            return
+        is_last, self.current_frame = self.current_frame.fin, None
+        if self.autoPingTimeoutCall:
+            self._cancelAutoPingTimeoutCall()  # Any traffic shows that the other side is alive.
+        if is_last:
+            message, self._message, self.inside_message = self._message.getvalue(), None, False
+            if not self.failedByMe:
+                self.channel.receiver(message)
+
+    def fail_as_too_long(self: Any, reason: str) -> None:
+        self._fail_connection(WebSocketProtocol.CLOSE_STATUS_CODE_MESSAGE_TOO_BIG, reason)
+
+
+class LeanServerWebSocket(LeanWebSocket):
+    """Also without the description of each connection that Autobahn draws up for WAMP."""
+
+    def connectionMade(self: Any) -> None:
+        WebSocketProtocol._connectionMade(self)
+
+    def connectionLost(self: Any, reason: Any = None) -> None:
+        WebSocketProtocol._connectionLost(self, reason)
+        self._message = None
