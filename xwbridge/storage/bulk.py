@@ -60,7 +60,8 @@ def _insert(dialect: Dialect, table: Table, count: int, replace: bool | tuple[st
     statement = f"INSERT INTO {quote(table.name)} ({', '.join(names)}) VALUES {', '.join([row] * count)}"
     if replace:
         keys = [quote(column.name) for column in table.primary_key]
-        changing = [name for name in names if name not in keys] if replace is True else map(quote, replace)
+        others = [name for name in names if name not in keys]
+        changing = map(quote, replace) if isinstance(replace, tuple) else others
         changes = ", ".join(f"{name} = excluded.{name}" for name in changing)
         statement += f" ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {changes}"
     return statement

@@ -13,7 +13,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-GATHER_SECONDS = 0.001
+GATHER_SECONDS_PER_ITEM = 0.00025
+MAX_GATHER_SECONDS = 0.004
 
 log = Logger()
 
@@ -87,7 +88,7 @@ class Batcher(Generic[Item, T]):
     def _start(self) -> None:
         items, listeners, self._items, self._listeners = self._items, self._listeners, [], []
         # A lone caller never waits. In a crowd, a moment's wait saves many trips.
-        self._pause = GATHER_SECONDS if len(items) > 1 else 0
+        self._pause = min((len(items) - 1) * GATHER_SECONDS_PER_ITEM, MAX_GATHER_SECONDS)
         self._run(items).addBoth(self._finish, listeners)
 
     def _finish(self, outcome: Any, listeners: list[Callable[[T | Failure], object]]) -> None:
