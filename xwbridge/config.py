@@ -57,6 +57,7 @@ class ProviderSettings:
     url: str = ""
     token_env: str = ""
     pass_env: tuple[str, ...] = ()
+    confined: bool = True
     approvals: Literal["ask", "allow"] = "ask"
     label: str = ""
     max_processes: Count = 4
@@ -87,6 +88,7 @@ class McpServerSettings:
     command: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
     description: str = ""
     pass_env: tuple[str, ...] = ()
+    confined: bool = True
 
     def __attrs_post_init__(self) -> None:
         _check_pass_env(self.pass_env)
@@ -168,6 +170,7 @@ class Settings:
     public_url: str = ""
     workspace_dir: Path | None = None
     workspace_roots: tuple[Path, ...] = ()
+    hidden_paths: tuple[Path, ...] = ()
     drain_seconds: Annotated[float, msgspec.Meta(ge=0, le=86400)] = 20
     turn_timeout_seconds: Positive = 4 * 3600
     approval_timeout_seconds: Positive = 3600
@@ -190,6 +193,15 @@ class Settings:
         for name in self.providers or ():
             if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
                 raise _Invalid(f"providers.{name}", "an id holds only a-z, 0-9 and single hyphens")
+
+
+def files_of(path: Path | None) -> list[Path]:
+    """A configuration file, the environment file that goes with it, and systemd's credentials."""
+    credentials = os.environ.get("CREDENTIALS_DIRECTORY")
+    return [
+        *((path, path.with_suffix(".env")) if path else ()),
+        *([Path(credentials)] if credentials else ()),
+    ]
 
 
 def load(path: Path) -> Settings:

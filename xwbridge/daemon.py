@@ -2,10 +2,12 @@
 
 import atexit
 import os
+import re
 import signal
 import socket
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from twisted.application.service import MultiService, Service
@@ -131,6 +133,20 @@ class Listener(Service):
         return (
             f"{'https' if self._description.startswith(('ssl', 'tls')) else 'http'}://{host}:{address.port}"
         )
+
+
+def tls_keys(description: str) -> list[Path]:
+    """Where an endpoint that Twisted is given as text takes its private keys from."""
+    kind, *parts = (re.sub(r"\\(.)", r"\1", part) for part in re.split(r"(?<!\\):", description))
+    named = dict(part.split("=", 1) for part in parts if "=" in part)
+    placed = dict(enumerate(part for part in parts if "=" not in part))
+    if kind == "ssl":
+        return [Path(named.get("privateKey") or placed.get(1, "server.pem"))]
+    if kind == "tls" and (directory := named.get("path") or placed.get(0)):
+        # Certbot's files are links into archive/DOMAIN, to which each renewal adds.
+        files = map(Path.resolve, Path(directory).rglob("*.pem"))
+        return [Path(directory), *(file.parent if file.match("archive/*/*") else file for file in files)]
+    return []
 
 
 class _Inheritance:

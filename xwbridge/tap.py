@@ -37,7 +37,7 @@ from xwbridge.app.results import ARTIFACTS_PATH, Results
 from xwbridge.app.routes import Resolver
 from xwbridge.app.sessions import SessionMethods
 from xwbridge.app.tasks import Tasks
-from xwbridge.daemon import Daemon, Listener
+from xwbridge.daemon import Daemon, Listener, tls_keys
 from xwbridge.logs import Console, RecentLog, Scrubber, secrets_in
 from xwbridge.nodes.context.files import Library, Links
 from xwbridge.nodes.context.kind import context_kind
@@ -131,6 +131,7 @@ from xwbridge.web.uploads import UploadResource
 from xwbridge.welcome import Welcome
 from xwbridge.wire.http import HttpClient
 from xwbridge.wire.periodic import Periodic
+from xwbridge.wire.process import hide_files
 
 FILE_THREADS = 8
 
@@ -156,8 +157,10 @@ def makeService(options: Options) -> IService:
 def _build(options: Any) -> IService:
     from twisted.internet import reactor  # Not at the top, or `twistd --reactor` could not work.
 
-    settings = config.load(Path(options["config"])) if options["config"] else config.Settings()
+    file = Path(options["config"]) if options["config"] else None
+    settings = config.load(file) if file else config.Settings()
     instance = Instance(find_data_dir(options["data-dir"]), settings)
+    hide_files(*instance.private_paths(), *config.files_of(file), *tls_keys(options["listen"]))
     console = partial(_console, options)
     if waiting := standby(reactor, instance, options["listen"], options["setup"], console):
         return waiting

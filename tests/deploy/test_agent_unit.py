@@ -197,9 +197,10 @@ def test_a_turn_outlives_the_outer_daemon(pair, outer, scripted, gate, how):
 
 def test_the_agent_finds_no_key(pair, hermes):
     daemon, data = pair.inner.process.pid, pair.inner.data_dir
-    look = f"env; ls {data}; cat /proc/{daemon}/environ; head -c 1 /proc/{daemon}/mem"
+    look = f"env; cat {data}/root-key /proc/{daemon}/environ; head -c 1 /proc/{daemon}/mem"
     seen = hermes.say(HERMES.run(look), full_access=True)["output"]
     assert TOKEN not in seen
+    assert (data / "root-key").read_text().strip() not in seen
     assert "environ: Permission denied" in seen
     assert "mem' for reading: Permission denied" in seen
     assert not {"app-token", "admin-key"} & {path.name for path in data.iterdir()}

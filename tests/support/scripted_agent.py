@@ -8,6 +8,7 @@ The last directive in a prompt decides the turn. With none, the answer is "ok".
     INSPECT                 answer with JSON: its pid, its environment and the prompt's blocks
     ASK <command>           ask to run <command>; answer "allow", "deny" or "cancelled"
     EDIT <path>             the same for a change to <path>
+    RUN <command>           run <command> in a shell, unasked; answer with all that it prints
     SEND <json>             send that session update
     STOP <reason>           end with that stop reason
     WAIT <file>             say "waiting", then "done" once <file> exists
@@ -37,8 +38,8 @@ import uuid
 from pathlib import Path
 
 DIRECTIVE = re.compile(
-    r"\b(SAY|STREAM|RECALL|INSPECT|ASK|EDIT|SEND|STOP|WAIT|HUGE|FLOOD|NOISE|SURROGATE|SPAWN|HANG|TRAIL|DIE)"
-    r"(?: +(.*))?$",
+    r"\b(SAY|STREAM|RECALL|INSPECT|ASK|EDIT|RUN|SEND|STOP|WAIT|HUGE|FLOOD|NOISE|SURROGATE|SPAWN|HANG|TRAIL"
+    r"|DIE)(?: +(.*))?$",
     re.MULTILINE,
 )
 USAGE = {"inputTokens": 10, "outputTokens": 5, "totalTokens": 15}
@@ -108,7 +109,7 @@ class Agent:
         elif method == "session/cancel":
             self.cancels[params["sessionId"]].set()
         elif method == "session/prompt" and params["sessionId"] in self.open_sessions:
-            threading.Thread(target=Turn(self, frame["id"], params).run, daemon=True).start()
+            threading.Thread(target=Turn(self, frame["id"], params).take, daemon=True).start()
         else:
             try:
                 self.send(id=frame["id"], result=self.answer(method, params))
@@ -147,7 +148,7 @@ class Turn:
         self.cancelled = agent.cancels[self.session] = threading.Event()
         self.history = agent.options.directory / self.session
 
-    def run(self):
+    def take(self):
         prompt = self.blocks[0]["text"]
         with self.history.open("a") as history:
             history.write(json.dumps(prompt) + "\n")
@@ -179,6 +180,9 @@ class Turn:
     def edit(self, path):
         change = {"type": "diff", "path": path, "oldText": "old\n", "newText": "new\n"}
         self.say(self.agent.ask(self.session, {"title": "Edit a file", "kind": "edit", "content": [change]}))
+
+    def run(self, command):
+        self.say(subprocess.getoutput(command, errors="replace"))
 
     def send(self, update):
         self.agent.update(self.session, json.loads(update))

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from xwbridge.config import ProviderSettings
 from xwbridge.wire.channel import Disconnected
-from xwbridge.wire.process import Child, child_environment, launch
+from xwbridge.wire.process import Child, Confinement, child_environment, launch
 
 
 @frozen(kw_only=True)
@@ -17,6 +17,7 @@ class Program:
     command: tuple[str, ...] = ()
     #: Passed on from the daemon's environment without being listed in `pass_env`.
     variables: tuple[str, ...] = ()
+    confinement: Confinement = Confinement.ANY
     how_to_install: str = "check the provider's `command`"
     how_to_log_in: str = "log in with the agent's own command, or list its key in `pass_env`"
 
@@ -24,8 +25,9 @@ class Program:
         self, reactor: Any, settings: ProviderSettings, home: Path, forced: Mapping[str, str]
     ) -> Child:
         environment = {**child_environment((*self.variables, *settings.pass_env)), **forced}
+        confinement = self.confinement if settings.confined else Confinement.NONE
         try:
-            return launch(reactor, settings.command, environment, home)
+            return launch(reactor, settings.command, environment, home, confinement)
         except Disconnected as error:
             raise Disconnected(f"{error}; {self.how_to_install}") from None
 

@@ -5,8 +5,10 @@ This is how a lost database is told from a first start.
 
 import fcntl
 import os
+import re
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -17,6 +19,7 @@ from xwbridge.wire import json
 from xwbridge.wire.shapes import Shape
 
 FILE = "instance.json"
+_LIBPQ_FILES = {"PGPASSFILE": "~/.pgpass", "PGSSLKEY": "~/.postgresql/postgresql.key"}
 
 Operation = Literal["database", "database_credentials", "redis"]
 
@@ -73,6 +76,15 @@ class Instance:
     @property
     def redis_url(self) -> str:
         return _in_force(self.record.redis, self.settings.redis.url)
+
+    def private_paths(self) -> list[Path]:
+        """The directory first, then what it links to, what libpq reads to log in, and `hidden_paths`."""
+        paths = [self.data_dir, *filter(Path.is_symlink, self.data_dir.iterdir())]
+        if url := self.database_url:
+            named = map(unquote, re.findall(r"\b(?:passfile|sslkey)=([^&\s]+)", url))
+            usual = (os.path.expanduser(os.environ.get(name, path)) for name, path in _LIBPQ_FILES.items())
+            paths += map(Path, filter(None, (*named, *usual)))
+        return [*paths, *self.settings.hidden_paths]
 
     def place(self, url: str) -> Place:
         return url or self.data_dir / SQLITE_FILE

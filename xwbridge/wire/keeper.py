@@ -1,10 +1,12 @@
-"""Runs one program, and makes sure that nothing it starts is left behind. Usage: keeper.py COMMAND...
+"""Runs one program, confined, and makes sure that nothing it starts is left behind.
+
+Usage: keeper.py WAY[,WAY] HIDDEN_PATH... -- COMMAND...
 
 The daemon holds the other end of descriptor 3. When that closes, on purpose or because the daemon
 was killed, or when the program exits, every descendant gets SIGTERM and then SIGKILL. As a
 subreaper, the keeper also finds those that left the process group or lost their parent.
 
-It runs as a script and imports only the standard library, to stay small.
+It runs as a script and imports only the standard library and `confine`, to stay small.
 """
 
 import contextlib
@@ -15,9 +17,56 @@ import signal
 import sys
 import time
 
+if __name__ == "__main__":  # Without `site`, nothing leads to this package.
+    sys.path.append(os.path.join(os.path.dirname(__file__), "../.."))
+
+from xwbridge.wire import confine
+
 LIFELINE = 3
 GRACE_SECONDS = 2
 _PR_SET_CHILD_SUBREAPER = 36
+_WAYS = {"mounts": confine.by_mounts, "landlock": confine.by_landlock}
+
+
+def start(command: list[str], way: str, hidden: list[str]) -> int:
+    """The program's pid. Raises `OSError` if it could not be confined in this way."""
+    listen, report = os.pipe()
+    if not (program := os.fork()):
+        try:
+            if hidden:
+                _WAYS[way](hidden)
+            become(command)
+        except OSError as error:
+            os.write(report, str(error.strerror).encode())
+        finally:
+            os._exit(127)
+    os.close(report)
+    with open(listen) as pipe:
+        if problem := pipe.read():
+            raise OSError(problem)
+    return program
+
+
+def become(command: list[str]) -> None:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execv(command[0], command)
+    except OSError as error:
+        print(f"cannot be run: {error.strerror}", file=sys.stderr)
+
+
+def start_confined(command: list[str], ways: list[str], hidden: list[str]) -> int:
+    problems = []
+    for way in ways:
+        try:
+            return start(command, way, hidden)
+        except OSError as error:
+            problems.append(f"{way}: {error}")
+    sys.exit(
+        f"xwbridge cannot hide its keys from it ({'; '.join(problems)}). Allow user namespaces"
+        " (on Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0), or see docs/security.md"
+    )
 
 
 def descendants() -> list[int]:
@@ -48,7 +97,7 @@ def reap(exit_codes: dict[int, int], program: int) -> bool:
     return True
 
 
-def main(command: list[str]) -> int:
+def main(ways: list[str], hidden: list[str], command: list[str]) -> int:
     os.setsid()
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     os.set_inheritable(LIFELINE, False)
@@ -56,11 +105,7 @@ def main(command: list[str]) -> int:
     signal.set_wakeup_fd(wake)
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
-    try:
-        program = os.posix_spawnp(command[0], command, os.environ, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
-    except OSError as error:
-        print(f"cannot be run: {error.strerror}", file=sys.stderr)
-        return 127
+    program = start_confined(command, ways, hidden)
     os.close(0)
     os.close(1)
 
@@ -82,4 +127,5 @@ def main(command: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    divider = sys.argv.index("--")
+    sys.exit(main(sys.argv[1].split(","), sys.argv[2:divider], sys.argv[divider + 1 :]))

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +29,27 @@ _HARMLESS_VARIABLES = (
     *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
 )
 
+#: Like the flag that closes our memory, this holds for the whole process, so that no launch can miss it.
+_hidden: list[Path] = []
+
+
+class Confinement(Enum):
+    """The ways in which the keeper may hide our files from a program, best first."""
+
+    ANY = "mounts,landlock"
+    #: For a program that makes mounts for a sandbox of its own, which Landlock forbids.
+    NAMESPACE = "mounts"
+    NONE = ""
+
 
 def child_environment(names: Iterable[str] = ()) -> dict[str, str]:
     """The daemon's harmless variables, and those named. Its own keys stay behind."""
     return {name: os.environ[name] for name in (*_HARMLESS_VARIABLES, *names) if name in os.environ}
+
+
+def hide_files(directory: Path, *others: Path | None) -> None:
+    """No program that is launched from now on can read or change these. The others need not exist."""
+    _hidden[:] = dict.fromkeys(Path(os.path.realpath(path)) for path in (directory, *others) if path)
 
 
 def hide_from_children() -> None:
@@ -97,12 +115,18 @@ def launch(
     command: Sequence[str],
     environment: Mapping[str, str],
     directory: Path,
+    confinement: Confinement = Confinement.ANY,
     child: Child | None = None,
 ) -> Child:
     """Start `command`, or raise `Disconnected`. Set the channel's `receiver` before awaiting anything."""
     if not (program := shutil.which(command[0], path=environment.get("PATH"))):
         raise Disconnected(f"`{Path(command[0]).name}` is not installed, or not on the daemon's PATH")
-    arguments = [sys.executable, "-I", "-S", keeper.__file__, os.path.abspath(program), *command[1:]]
+    hidden = [] if confinement is Confinement.NONE else _hidden
+    for what, needed in (("program", program), ("directory", directory), ("HOME", environment.get("HOME"))):
+        if needed and any(map(Path(os.path.realpath(needed)).is_relative_to, hidden)):
+            raise Disconnected(f"its {what} lies in the data directory or another hidden one; move either")
+    arguments = [sys.executable, "-I", "-S", keeper.__file__, confinement.value, *map(str, hidden)]
+    arguments += ["--", os.path.abspath(program), *command[1:]]
     pipes = {0: "w", 1: "r", 2: "r", keeper.LIFELINE: "w"}
     child = child or Child(reactor)
     try:

@@ -9,7 +9,8 @@ import click
 from attrs import evolve
 
 from xwbridge.cli.device.settings import CommandSettings, DeviceSettings, DirectorySettings
-from xwbridge.config import ConfigError, load_as
+from xwbridge.config import ConfigError, files_of, load_as
+from xwbridge.wire.process import hide_files
 
 _PATH = click.Path(path_type=Path, resolve_path=True)
 
@@ -41,6 +42,7 @@ def device(
         state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
         state_dir = settings.state_dir or state_home / "xwbridge/device"
         settings.check([path for path in (state_dir, settings.key_file, config) if path])
+        hide_files(state_dir, settings.key_file, *files_of(config))
         run(settings, settings.key(), state_dir)
     except ConfigError as error:
         raise click.ClickException(str(error)) from None

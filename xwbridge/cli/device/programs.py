@@ -1,7 +1,7 @@
 """The allowed commands. No shell is involved, so an argument is only ever an argument."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,7 +16,7 @@ from xwbridge.tree.commands import Arguments, Call, Command, schema_of
 from xwbridge.tree.errors import denied, invalid, parse, unavailable
 from xwbridge.wire import json
 from xwbridge.wire.channel import Disconnected
-from xwbridge.wire.process import Child, child_environment, launch
+from xwbridge.wire.process import Child, Confinement, child_environment, launch
 from xwbridge.wire.shapes import Strict
 
 #: Of each output stream. A tool's is less, so that its result fits the mailbox.
@@ -100,7 +100,7 @@ class Programs:
         if any("\0" in word for word in asked.args) or len("".join(asked.args).encode()) > MAX_ARGUMENT_BYTES:
             raise invalid(f"Arguments hold no NUL character, and at most {MAX_ARGUMENT_BYTES >> 10} KiB")
         directory = await self._files.folder(asked.cwd) if asked.cwd else settings.directory or Path.cwd()
-        child = self._start([*settings.command, *asked.args], settings.pass_env, directory, limit)
+        child = self._start([*settings.command, *asked.args], settings, directory, limit)
         seconds = min(settings.timeout_seconds, (asked.timeout_ms or float("inf")) / 1000)
         notes = {}
         try:
@@ -118,12 +118,15 @@ class Programs:
             **({"truncated": True} if child.truncated else {}),
         }
 
-    def _start(self, command: list[str], pass_env: Sequence[str], directory: Path, limit: int) -> _Captured:
+    def _start(self, command: list[str], settings: CommandSettings, directory: Path, limit: int) -> _Captured:
         if self._running >= MAX_RUNNING:
             raise unavailable(f"The device is running {MAX_RUNNING} commands already", retryable=True)
         child = _Captured(self._reactor, limit)
+        confinement = Confinement.ANY if settings.confined else Confinement.NONE
         try:
-            launch(self._reactor, command, child_environment(pass_env), directory, child)
+            launch(
+                self._reactor, command, child_environment(settings.pass_env), directory, confinement, child
+            )
         except Disconnected as error:
             raise unavailable(f"The command did not start: {error}", retryable=True) from None
         child.transport.closeStdin()

@@ -28,6 +28,7 @@ class CommandSettings:
     description: str = ""
     directory: Path | None = None
     pass_env: tuple[str, ...] = ()
+    confined: bool = True
     timeout_seconds: Positive = 600
 
 

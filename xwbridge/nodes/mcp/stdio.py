@@ -11,7 +11,7 @@ from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.http import NotSent
 from xwbridge.wire.mcp.client import Client
 from xwbridge.wire.mcp.stdio import supervise
-from xwbridge.wire.process import Child, child_environment, launch
+from xwbridge.wire.process import Child, Confinement, child_environment, launch
 
 T = TypeVar("T")
 
@@ -46,4 +46,5 @@ class StdioServer(McpHandler):
 
     def _launch(self) -> Child:
         environment = child_environment(self._settings.pass_env)
-        return launch(self._reactor, self._settings.command, environment, Path.cwd())
+        confinement = Confinement.ANY if self._settings.confined else Confinement.NONE
+        return launch(self._reactor, self._settings.command, environment, Path.cwd(), confinement)

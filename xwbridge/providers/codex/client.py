@@ -23,9 +23,11 @@ from xwbridge.providers.programs import Program
 from xwbridge.providers.thinking import nearest_level
 from xwbridge.wire.channel import Channel, Disconnected
 from xwbridge.wire.jsonrpc import Call, Handler, Peer, RpcError
+from xwbridge.wire.process import Confinement
 from xwbridge.wire.waiting import Latch
 
 CODEX = Program(
+    confinement=Confinement.NAMESPACE,
     command=("codex", "app-server"),
     variables=("CODEX_HOME", "CODEX_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
     how_to_install="install it with `npm install -g @openai/codex`",
