@@ -11,6 +11,7 @@ from tests.support.app import App
 from tests.support.cluster import replicas  # noqa: F401
 from tests.support.daemon import Daemon
 from tests.support.files import running, seaweedfs  # noqa: F401
+from tests.support.frames import every_frame_follows_its_schema  # noqa: F401
 from tests.support.gateway import admin, root, upstream  # noqa: F401
 from tests.support.postgres import postgres  # noqa: F401
 from tests.support.redis import redis  # noqa: F401

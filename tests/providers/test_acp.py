@@ -156,7 +156,7 @@ def test_a_model_or_an_image_that_cannot_be_taken_is_mentioned(thread):
     image = {"name": "a.png", "mimeType": "image/png", "content": base64.b64encode(b"png").decode()}
     turn = thread.send("INSPECT", model="other", thinking="high", inlineAttachments=[image])
     assert [block["type"] for block in json.loads(turn.text)["blocks"]] == ["text"]
-    assert "did not take the model other" in turn.result["output"]
+    assert "did not take the model other (it offers no choice of model)" in turn.result["output"]
     assert "cannot be shown images" in turn.result["output"]
 
 

@@ -16,6 +16,7 @@ import pytest
 
 from tests.support import PROGRAMS
 from tests.support.daemon import to_toml
+from tests.support.frames import Recording
 from tests.support.scripted_model import Server
 
 _NODE = "node-agents/node_modules/.bin"
@@ -68,6 +69,9 @@ class RealAgent:
     def home(self, directory):
         return Path(directory) / f"{self.id}-home"
 
+    def recording(self, directory):
+        return Recording(self.protocol, Path(directory) / f"{self.id}-frames")
+
     def command(self, directory, model_url):
         """Writes the agent's configuration into a scratch HOME under `directory`."""
         program = (PROGRAMS / self.program).resolve()
@@ -86,8 +90,9 @@ class RealAgent:
         ]
 
     def settings(self, directory, model_url, **others):
-        """The agent's table in the daemon's `providers`."""
-        return {"protocol": self.protocol, "command": self.command(directory, model_url), **others}
+        """The agent's table in the daemon's `providers`. What it is sent is checked when the module ends."""
+        command = self.recording(directory).around(self.command(directory, model_url))
+        return {"protocol": self.protocol, "command": command, **others}
 
 
 def _codex_files(url):

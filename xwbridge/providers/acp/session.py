@@ -12,7 +12,7 @@ from xwbridge.providers.acp.turn import Turn
 from xwbridge.providers.pool import Client
 from xwbridge.providers.thinking import nearest_level
 from xwbridge.wire.channel import Disconnected
-from xwbridge.wire.jsonrpc import RpcError
+from xwbridge.wire.jsonrpc import METHOD_NOT_FOUND, RpcError
 from xwbridge.wire.waiting import Latch
 
 #: Updates may trail an answer. They have ended after this much silence, or this many such periods.
@@ -29,6 +29,7 @@ class Session:
         self._clock, self._client, self._agent = clock, client, agent
         self._options = state.config_options or []
         self._models = state.models or Models()
+        self._has_models = state.models is not None
         self._spent = Tokens()
         self._updates = 0
         self.first_model = self.model
@@ -69,6 +70,8 @@ class Session:
         if option:
             await self._set_option(option, model)
             return
+        if not self._has_models:  # Only an agent that lists them knows this older method.
+            raise RpcError(METHOD_NOT_FOUND, "it offers no choice of model")
         # If the turn is cancelled meanwhile, we never learn which model it has.
         former, self._models.current_model_id = self.model, ""
         try:
