@@ -278,6 +278,20 @@ def test_a_bucket_is_shared_with_other_programs(place, docs):
 
 
 @on_bucket
+def test_new_metadata_keeps_the_properties_that_another_program_set(place, docs):
+    key = f"{BUCKET}/{docs.path}/cached"
+    properties = {
+        "Cache-Control": "max-age=60",
+        "Content-Disposition": "attachment",
+        "Content-Language": "de",
+    }
+    place.s3.request("PUT", key, b"hi", properties)
+    assert docs.call("update", path="cached", patch={"metadata": {"k": "v"}})["metadata"] == {"k": "v"}
+    headers = place.s3.request("HEAD", key).headers
+    assert {name: headers[name] for name in properties} == properties
+
+
+@on_bucket
 def test_wrong_credentials_and_a_missing_bucket_are_named_at_mount(place):
     config = place.config("any")
     place.admin.set_secret("wrong", CREDENTIALS.replace(SECRET, "wrong"))

@@ -19,6 +19,7 @@ from xwbridge.storage.database import StorageFailure
 from xwbridge.storage.s3 import client
 from xwbridge.storage.s3.bucket import Bucket
 from xwbridge.storage.s3.client import Location, S3Client
+from xwbridge.storage.s3.shelf import BucketShelf
 from xwbridge.storage.workers import Workers
 from xwbridge.wire.http import HttpClient
 
@@ -144,13 +145,29 @@ async def test_a_spool_reports_a_disk_that_fails(workers, local, tmp_path):
             await spool.finish()
 
 
+@pytest.mark.parametrize(
+    ("status", "code"),
+    [(503, b"SlowDown"), (429, b""), (400, b"RequestTimeout"), (409, b"ConditionalRequestConflict")],
+)
 @ensureDeferred
-async def test_s3_is_asked_again_after_a_passing_failure(bucket_at, tmp_path):
+async def test_s3_is_asked_again_after_a_passing_failure(bucket_at, tmp_path, status, code):
     (tmp_path / "file").write_bytes(CONTENT)
-    answers = [DROP, (503, {}, b""), (200, {}, b"")]
+    answers = [DROP, (status, {}, b"<Error><Code>%b</Code></Error>" % code), (200, {}, b"")]
     with Upstream({"/tests/a": lambda _: answers.pop(0)}) as s3, (tmp_path / "file").open("rb") as file:
         await bucket_at(s3.url).put("a", file)
     assert [request.body for request in s3.seen] == [CONTENT] * 3
+
+
+@ensureDeferred
+async def test_a_search_goes_on_past_an_empty_page(bucket_at):
+    def listing(request):
+        first = "<IsTruncated>true</IsTruncated><NextContinuationToken>t</NextContinuationToken>"
+        page = "<Contents><Key>a</Key></Contents>" if "continuation-token=t" in request.target else first
+        return 200, {}, f"<ListBucketResult>{page}</ListBucketResult>".encode()
+
+    with Upstream({"/tests": listing, "/tests/a": lambda _: (200, {}, b"")}) as s3:
+        found = await BucketShelf(bucket_at(s3.url)).search("a", "", 10)
+    assert [entry.path for entry in found.items] == ["a"]
 
 
 @ensureDeferred

@@ -20,6 +20,12 @@ from xwbridge.wire.parallel import gather
 
 PARALLEL_REQUESTS = 8
 MAX_KEYS = 1000
+#: What a copy that replaces an object's metadata would lose, unless it is sent again.
+_PROPERTIES = (
+    *("Cache-Control", "Content-Disposition", "Content-Encoding", "Content-Language", "Expires"),
+    *("x-amz-storage-class", "x-amz-website-redirect-location"),
+    *("x-amz-server-side-encryption", "x-amz-server-side-encryption-aws-kms-key-id"),
+)
 
 
 @frozen
@@ -62,7 +68,9 @@ class Bucket:
         """The way to change an object's metadata."""
         source = self.location.path(self.prefix + key)
         copy = {"x-amz-copy-source": source, "x-amz-metadata-directive": "REPLACE"}
-        return await self.request("PUT", key, {**headers, **copy}, b"")
+        head = await self.request("HEAD", key)
+        kept = {name: value for name in _PROPERTIES if (value := header(head, name))}
+        return await self.request("PUT", key, {**kept, **headers, **copy}, b"")
 
     async def keys(
         self, folder: str, limit: int, *, more: str = "", after: str = "", one_level: bool = False

@@ -27,8 +27,11 @@ MISSING_EXTRA = "S3 needs an extra package: pip install 'xwbridge[s3]'"
 SILENT_SECONDS = 30
 LONGEST_SECONDS = 12 * 3600
 #: The wait before each repeat. The first is usually for an idle connection that S3 had closed.
-RETRY_SECONDS = (0, 0.5)
+#: The last outlasts the second within which some services take only one write to a key.
+RETRY_SECONDS = (0, 0.3, 1)
 MAX_ANSWER_BYTES = 8 << 20
+#: Refusals that only ask for the request to be sent again.
+_PASSING = (408, 429, "RequestTimeout", "ConditionalRequestConflict", "OperationAborted")
 
 log = Logger()
 
@@ -79,6 +82,10 @@ class S3Client:
             attempt = _Attempt(self.clock, receive)
             try:
                 return _accepted(await attempt.run(self._http, method, url, signed, body))
+            except Refused as refusal:
+                passing = refusal.status in _PASSING or refusal.code in _PASSING
+                if not passing or (delay := next(delays, None)) is None:
+                    raise
             except (Disconnected, TooLong) as error:
                 final = attempt.delivered or isinstance(error, Forbidden | TooLong)
                 if final or (delay := next(delays, None)) is None:

@@ -10,7 +10,7 @@ from secrets import token_hex
 
 from xwbridge.storage.blobs import Blob, NoSuchBlob
 from xwbridge.storage.database import StorageFailure
-from xwbridge.storage.s3.bucket import MAX_KEYS, PARALLEL_REQUESTS, Bucket, S3Blob
+from xwbridge.storage.s3.bucket import MAX_KEYS, PARALLEL_REQUESTS, Bucket, Keys, S3Blob
 from xwbridge.storage.s3.client import Refused, header
 from xwbridge.storage.shelves import (
     Entry,
@@ -70,11 +70,11 @@ class BucketShelf:
     async def search(self, text: str, after: str, limit: int) -> Listing:
         hits: list[Entry] = []
         for _ in range(SEARCH_BUDGET // _SEARCH_STEP):
-            keys = await self._bucket.keys("", _SEARCH_STEP, after=after)
+            keys = await self._keys_after(after)
             hits += [e for e in await self._entries(keys.names) if text in searchable(e.path, e.metadata)]
             if len(hits) > limit:
                 return Listing(hits[:limit], hits[limit - 1].path)
-            if not (keys.more and keys.names):
+            if not keys.more:
                 return Listing(hits)
             after = keys.names[-1]
         return Listing(hits, after)
@@ -129,6 +129,15 @@ class BucketShelf:
         if entry and entry.version.endswith(headers[_META + _STAMP]):
             return entry
         raise Unsettled("another writer changed the object at the same moment") if sent else VersionConflict
+
+    async def _keys_after(self, after: str) -> Keys:
+        """A page that falls among the markers of deleted objects is empty, and yet not the last."""
+        more = ""
+        for _ in range(_MAX_PAGES):
+            keys = await self._bucket.keys("", _SEARCH_STEP, after=after, more=more)
+            if keys.names or not (more := keys.more):
+                return keys
+        raise StorageFailure("S3's listing has nothing but empty pages")
 
     async def _paths(self, folder: str, limit: int) -> list[str]:
         paths: list[str] = []
