@@ -20,7 +20,11 @@ def adapters():
 def daemon(adapters, tmp_path_factory):
     providers = {
         "ws": {**adapters["ws"].settings, "token_env": "UPSTREAM"},
-        "http": adapters["http"].settings,
+        # A URL's scheme may be in any case.
+        "http": {
+            **adapters["http"].settings,
+            "url": adapters["http"].settings["url"].replace("http", "HTTP"),
+        },
     }
     with Daemon(
         tmp_path_factory.mktemp("adapter"), {"UPSTREAM": "upstream-token\n"}, providers=providers

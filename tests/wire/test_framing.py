@@ -21,10 +21,15 @@ def test_any_split_gives_the_same_lines(lines, ending, cuts):
     assert feed(LineFramer(1 << 20), b"".join(line + ending for line in lines), cuts) == lines
 
 
-@given(LINES, ENDINGS, CUTS)
+@given(LINES, ENDINGS | st.just(b"\r"), CUTS)
 def test_any_split_gives_the_same_events(lines, ending, cuts):
     wire = b"".join(b": ping\nevent: message\ndata: %b\n\n".replace(b"\n", ending) % line for line in lines)
     assert feed(EventFramer(1 << 20), wire, cuts) == [line for line in lines if line.strip()]
+
+
+@given(CUTS)
+def test_a_byte_order_mark_does_not_cost_the_first_event(cuts):
+    assert feed(EventFramer(100), "data: 1\r\ndata: 2\r\n\r\n".encode("utf-8-sig"), cuts) == [b"1\n2"]
 
 
 def test_the_data_lines_of_one_event_are_joined():

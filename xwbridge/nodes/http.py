@@ -7,7 +7,6 @@ from urllib.parse import parse_qs, quote, unquote, urlencode
 
 from msgspec import Meta, Raw
 
-from xwbridge import __version__
 from xwbridge.tree.commands import NO_SCHEMA, Arguments, Call, Command, Effect
 from xwbridge.tree.errors import invalid, parse
 from xwbridge.tree.node import Handler, Kind, Node
@@ -33,7 +32,7 @@ _MAX_URL_JSON_BYTES = 6 * MAX_URL_BYTES
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 # Python has other codecs, such as punycode, that take quadratic time or make text which JSON cannot hold.
 _CHARSET = re.compile(r'charset="?((?:iso|windows|latin|koi8|gb|big5|euc|shift|utf-16)[\w-]{0,8})')
-_HEADERS = {"User-Agent": f"xwbridge/{__version__}", "Accept": "application/json, */*;q=0.8"}
+_HEADERS = {"Accept": "application/json, */*;q=0.8"}
 _HEADERS_WITH_BODY = _HEADERS | {"Content-Type": "application/json"}
 
 

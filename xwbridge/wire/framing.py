@@ -1,5 +1,7 @@
 """Byte streams cut into messages: lines, and server-sent events."""
 
+from codecs import BOM_UTF8
+
 
 class TooLong(Exception):
     def __init__(self, limit: int) -> None:
@@ -33,13 +35,15 @@ class EventFramer:
         self._limit = limit
         self._lines = LineFramer(limit)
         self._data = bytearray()
+        self._after_cr = False
         #: The latest `id` and `retry` fields, by name, with which a broken stream can be resumed.
         self.fields: dict[bytes, bytes] = {}
         self._unfinished_fields: dict[bytes, bytes] = {}
 
     def feed(self, data: bytes) -> list[bytes]:
         events = []
-        for line in self._lines.feed(data):
+        for line in self._lines.feed(self._with_lf_only(data)):
+            line = line.removeprefix(BOM_UTF8)
             if line.startswith(b"data:"):
                 self._data += line[5:].removeprefix(b" ") + b"\n"
                 if len(self._data) > self._limit:
@@ -53,3 +57,9 @@ class EventFramer:
                     events.append(bytes(self._data[:-1]))
                 self._data.clear()
         return events
+
+    def _with_lf_only(self, data: bytes) -> bytes:
+        """Here a lone CR ends a line too."""
+        rest = data.removeprefix(b"\n") if self._after_cr else data
+        self._after_cr = data.endswith(b"\r") if data else self._after_cr
+        return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in rest else rest

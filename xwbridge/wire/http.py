@@ -23,6 +23,7 @@ from twisted.web.http_headers import Headers
 from twisted.web.iweb import IBodyProducer
 from zope.interface import implementer
 
+from xwbridge import __version__
 from xwbridge.wire.addresses import url_problem
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected
 from xwbridge.wire.dialling import AddressRefused, Endpoints
@@ -32,6 +33,8 @@ from xwbridge.wire.websocket import why_unreachable
 Stream = Callable[[int, Headers], Callable[[bytes], object] | None]
 
 IDLE_CONNECTIONS_PER_HOST = 64
+# Firewalls refuse a request that names no client, and one that names no encoding accepts them all.
+_USUAL_HEADERS = {"User-Agent": f"xwbridge/{__version__}", "Accept-Encoding": "identity"}
 
 
 class NotSent(Disconnected):
@@ -87,7 +90,7 @@ class HttpClient:
         and if that returns a Deferred, reading pauses until it fires.
         """
         self.check(url)
-        sent = Headers({name: [value] for name, value in headers.items()})
+        sent = Headers({name: [value] for name, value in {**_USUAL_HEADERS, **headers}.items()})
         producer = _Bytes(body) if isinstance(body, bytes) else body
         exchange = self._agent.request(method.encode(), url.encode(), sent, producer)
         return await self._receive(exchange, timeout, limit, stream)

@@ -255,3 +255,13 @@ def test_a_failed_handshake_leaves_a_write_safe_to_retry(admin, path, scripted):
     admin.call(f"{path}/echo")
     server.fault = lambda exchange: exchange.drop()
     assert admin.mint(allow("**"), owner="new").post(f"{path}/echo").json["retryable"] is True
+
+
+def test_a_request_names_its_client_unless_the_mount_does(admin, path, scripted):
+    for headers, client in [({}, "xwbridge/"), ({"user-agent": "mine"}, "mine")]:
+        server = scripted()
+        admin.mount(path, "mcp", url=server.url, headers=headers)
+        admin.call(f"{path}/echo")
+        [(sent, _)] = server.heard("tools/call")
+        assert [name.startswith(client) for name in sent.get_all("User-Agent")] == [True]
+        assert sent["Accept-Encoding"] == "identity"

@@ -49,7 +49,7 @@ class Lines:
 
     def __init__(self, reactor: Any, url: str, token: str, http: HttpClient) -> None:
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self.over_http = url.startswith("http")
+        self.over_http = url.lower().startswith("http")
         self.shared: Line | None = None
         self._reactor, self._url, self._http = reactor, url, http
         self._idle: list[Line] = []

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import TypeVar
 from urllib.parse import quote, urlsplit
 
-from xwbridge import __version__
 from xwbridge.access.keys import Key
 from xwbridge.config import bare_host
 from xwbridge.tree import paths
@@ -81,7 +80,6 @@ class Remote(Handler):
         self.policy.check_route(via)
         sent = {
             **headers,
-            "User-Agent": f"xwbridge/{__version__}",
             hops.VIA: ", ".join((*via, self.policy.instance_id)),
             **self._upstreams.credentials(self._login),
         }

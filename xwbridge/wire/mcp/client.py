@@ -92,12 +92,15 @@ class Client:
         size = 0
         for _ in range(MAX_PAGES):
             page = await self._ask(self.version, "tools/list", params, shapes.ToolPage, LIST_SECONDS)
+            if listed and page.tools[:1] == listed[:1]:  # It took its own empty cursor for none.
+                return _readable(listed)
             if (size := size + sum(map(len, page.tools))) > MAX_MESSAGE_BYTES:
                 raise TooLong(MAX_MESSAGE_BYTES)
             if len(listed) + len(page.tools) > MAX_TOOLS:
                 raise Unusable(f"it lists more than {MAX_TOOLS} tools")
             listed += page.tools
-            if not page.next_cursor:
+            # Only in the modern era is an empty cursor one to follow. Older servers end with it.
+            if page.next_cursor is None or not (page.next_cursor or self.version == MODERN):
                 return _readable(listed)
             params = {"cursor": page.next_cursor}
         raise Unusable(f"its list of tools does not end within {MAX_PAGES} pages")
