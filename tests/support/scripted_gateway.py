@@ -25,8 +25,8 @@ def message(text, role="assistant", **fields):
 
 
 class Refusal(Exception):
-    def __init__(self, code, text, /, **details):
-        self.error = {"code": code, "message": text, "details": details}
+    def __init__(self, code, text, /, retryable=False, **details):
+        self.error = {"code": code, "message": text, "retryable": retryable, "details": details}
 
 
 @dataclass

@@ -227,3 +227,32 @@ def test_a_turn_is_picked_up_when_the_gateway_returns_after_the_daemon(gateway, 
     assert thread.call("session.attach")["output"] == "Done"
     assert len({params["device"]["id"] for params in gateway.asked("connect")}) == 1
     assert stat.S_IMODE((daemon.data_dir / "openclaw-device.pem").stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize("method", ["sessions.describe", "agent"])
+def test_what_a_busy_gateway_did_not_start_is_sent_again(gateway, app, method):
+    def busy_once(params):
+        gateway.answers[method] = usual
+        raise Refusal("UNAVAILABLE", "The server is busy", retryable=True)
+
+    usual, gateway.answers[method] = gateway.answers[method], busy_once
+    turn = ask(app)
+    gateway.next_run().finish("In the end")
+    assert turn.result["output"] == "In the end"
+    assert gateway.asked(method)[0] == gateway.asked(method)[1]
+
+
+def test_a_refusal_that_is_not_retryable_is_final(gateway, app):
+    gateway.answers["agent"] = refusing("UNAVAILABLE", "The run failed")
+    assert "The run failed" in ask(app).result["error"]
+    assert len(gateway.asked("agent")) == 1
+
+
+def test_a_placeholder_in_the_history_is_never_the_answer(gateway, app):
+    turn = ask(app)
+    gateway.next_run()
+    placeholder = message("[omitted]") | {"__openclaw": {"id": "m1", "truncated": True}}
+    gateway.answers["chat.history"] = {"messages": [placeholder, message("Written", stopReason="stop")]}
+    gateway.answers["chat.message.get"] = refusing("INVALID_REQUEST", "unknown method")
+    gateway.drop()
+    assert turn.result["output"] == "Written"

@@ -197,14 +197,16 @@ def test_a_turn_survives_a_reconnect(cable, thread, model, mark):
 
 
 def test_a_turn_that_ended_while_we_were_away_has_its_whole_result(gateway, cable, thread):
-    turn = thread.send("STREAM 1500 2")
+    # The first is more than the history holds of one message.
+    count, pause = (22_000, 0) if gateway.release == CURRENT else (1500, 2)
+    turn = thread.send(f"STREAM {count} {pause}")
     key = session_key(turn.until("delta"))
     cable.cut(for_now=True)
     try:
         eventually(lambda: gateway.call("sessions.describe", key=key)["session"].get("status") == "done", 90)
     finally:
         cable.plugged = True
-    assert turn.result["output"] == turn.text == words(1500)
+    assert turn.result["output"] == turn.text == words(count)
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])

@@ -4,7 +4,7 @@ Its frames are not JSON-RPC: a `req` is answered by a `res` with the same id, an
 unasked. An `agent` request is answered twice: `accepted`, and later the outcome.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from msgspec import Raw
@@ -23,6 +23,8 @@ Listener = Callable[[str, Raw], object]
 #: A gateway that has just started takes some 20 s over its first listing.
 CALL_SECONDS = 60
 MISSED_TICKS = 2.5
+#: The waits before a request that the gateway was too busy to start is sent again.
+BUSY_SECONDS = (0.1, 0.3, 1, 2, 4, 8, 15)
 
 log = Logger()
 _read_frame = json.decoder(Frame)
@@ -45,6 +47,8 @@ class Connection:
         self._clock, self._channel, self._listener = clock, channel, listener
         self._waiting: dict[str, Deferred[Frame]] = {}
         self._answered_twice: set[str] = set()
+        #: The requests that have had no answer yet, each with the waits that it has left.
+        self._unanswered: dict[str, tuple[bytes, Iterator[float]]] = {}
         self._last_id = 0
         self._heard_at = clock.seconds()
         channel.receiver = self._receive
@@ -82,6 +86,8 @@ class Connection:
         self._waiting[name] = response = Deferred[Frame](lambda _: self._forget(name))
         if method == "agent":
             self._answered_twice.add(name)
+        if method != "connect":  # After refusing that, the gateway hangs up.
+            self._unanswered[name] = message, iter(BUSY_SECONDS)
         if timeout is not None:
 
             def expired(outcome: object, seconds: float) -> Frame:
@@ -105,6 +111,11 @@ class Connection:
             log.warn("Skipped a frame from the gateway: {error}", error=error)
 
     def _on_response(self, name: str, frame: Frame) -> None:
+        busy = frame.error and frame.error.code == "UNAVAILABLE" and frame.error.retryable
+        if busy and name in self._unanswered and (delay := next(self._unanswered[name][1], None)):
+            self._clock.callLater(delay, self._repeat, name)
+            return
+        self._unanswered.pop(name, None)
         if name in self._answered_twice and frame.ok:
             self._answered_twice.remove(name)
             if json.decode(frame.payload, RunStatus).status == "accepted":
@@ -113,11 +124,17 @@ class Connection:
             self._forget(name)
             waiter.callback(frame)
 
+    def _repeat(self, name: str) -> None:
+        if name in self._unanswered:
+            self._channel.send(self._unanswered[name][0])
+
     def _forget(self, name: str) -> None:
         self._waiting.pop(name, None)
+        self._unanswered.pop(name, None)
         self._answered_twice.discard(name)
 
     def _fail_waiting(self, reason: str) -> None:
+        self._unanswered.clear()
         while self._waiting:
             self._waiting.popitem()[1].errback(Disconnected(reason))
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from xwbridge.agents.provider import Outcome, TaskFailed, TaskLost
-from xwbridge.providers.openclaw.connection import Connection
+from xwbridge.providers.openclaw.connection import Connection, Refused
 from xwbridge.providers.openclaw.sessions import Handle, describe
-from xwbridge.providers.openclaw.shapes import History, InFlight, Message, RunStatus
+from xwbridge.providers.openclaw.shapes import History, InFlight, Message, RunStatus, WholeMessage
 
 POLL_MS = 2000
 #: A run that is queued, or about to be resumed, shows no sign of life for a while.
@@ -72,12 +72,26 @@ class Recovery:
                 replies.append(message)
         if not replies:
             return None
-        last = replies[-1]
+        *earlier, last = [await self._whole(reply) for reply in replies]
+        if last is None:
+            raise TaskFailed("OpenClaw's answer came while the bridge was away, and is too long to read back")
         if last.stop_reason == "error":
             raise TaskFailed(f"OpenClaw failed: {last.error_message or last.text}")
         if last.stop_reason not in ("stop", "length"):
             return None
-        return Outcome("\n\n".join(filter(None, (reply.text.strip() for reply in replies))), last.model or "")
+        texts = (reply.text.strip() for reply in (*earlier, last) if reply)
+        return Outcome("\n\n".join(filter(None, texts)), last.model or "")
+
+    async def _whole(self, message: Message) -> Message | None:
+        if not message.row.truncated:
+            return message
+        params = {"sessionKey": self._handle.key, "messageId": message.row.id}
+        try:
+            return (await self._connection.call("chat.message.get", params, WholeMessage)).message
+        except Refused as refusal:
+            if refusal.kind == "UNAVAILABLE":
+                raise
+            return None  # Protocol 3 lacks the method.
 
     async def _history(self, limit: int) -> History:
         params = {"sessionKey": self._handle.key, "limit": limit, "maxChars": _MAX_CHARACTERS}

@@ -13,6 +13,7 @@ class Fault(Shape):
     code: str = ""
     message: str = "no reason given"
     details: Any = None
+    retryable: bool = False
 
 
 class Frame(Shape, gc=False):
@@ -107,6 +108,14 @@ class Part(Shape):
     text: str = ""
 
 
+class Row(Shape):
+    """What the history says about one of its messages."""
+
+    id: str = ""
+    #: Past 128 KiB, the history has only a placeholder.
+    truncated: bool = False
+
+
 class Message(Shape):
     role: str = ""
     content: str | list[Part] = ""
@@ -114,12 +123,17 @@ class Message(Shape):
     stop_reason: str | None = None
     error_message: str | None = None
     model: str | None = None
+    row: Row = field(name="__openclaw", default_factory=Row)
 
     @property
     def text(self) -> str:
         if isinstance(self.content, str):
             return self.content
         return "\n\n".join(part.text for part in self.content if part.type == "text")
+
+
+class WholeMessage(Shape):
+    message: Message | None = None
 
 
 class InFlight(Shape):
