@@ -31,6 +31,9 @@ from xwbridge.app.catalogue import Catalogue
 from xwbridge.app.following import Follower
 from xwbridge.app.forwarding import Forwarder
 from xwbridge.app.gateway import GatewayMethods, owning_runtimes
+from xwbridge.app.nodes.desk import Desk
+from xwbridge.app.nodes.dispatch import Dispatcher
+from xwbridge.app.nodes.node import AgentNode
 from xwbridge.app.openclaw_path import OpenClawPeer, openclaw_methods
 from xwbridge.app.peer import AppPeer
 from xwbridge.app.results import ARTIFACTS_PATH, Results
@@ -311,6 +314,7 @@ class _Wiring:
         workspaces = Workspaces(reactor, self.files, home, settings.workspace_roots, data_dir)
         artifacts = Artifacts(workspaces, self.files, PlacedBlobs(database, self.buckets.backends), data_dir)
         self.providers = {name: self._provider(name, workspaces.launch_directory) for name in self.wanted}
+        self.workspaces = workspaces
         runner = Runner(reactor, self.providers, workspaces, database)
         timeouts = Timeouts(settings.turn_timeout_seconds, settings.approval_timeout_seconds)
         self.sessions = Sessions(database, self.cluster, runner, artifacts, timeouts, self._drain_seconds)
@@ -332,6 +336,10 @@ class _Wiring:
         follower = Follower(database, results)
         tasks = Tasks(self.sessions, database, catalogue, follower)
         sessions = SessionMethods(self.sessions, database, follower, results)
+        desk = Desk(reactor, self.sessions, self.workspaces, follower, results)
+        dispatcher = Dispatcher(self.sessions, desk, self.replicas)
+        for provider in providers:
+            AgentNode(provider, dispatcher).declare_in(self.registry)
         openclaw = next((each for each in providers if isinstance(each, OpenClawProvider)), None)
         gateway = GatewayMethods(reactor, openclaw, scrubber)
         forwarder = Forwarder(reactor, cluster, "app")

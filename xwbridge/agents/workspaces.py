@@ -78,6 +78,10 @@ class Workspaces:
             raise _unusable(error) from None
         return Workspace(directory, await self._next_tick(), saved)
 
+    def admits(self, requested: str) -> Deferred[bool]:
+        """Whether `open` would use this directory as it is."""
+        return self._workers.run(lambda: self._allowed(requested) is not None)
+
     def is_empty(self, workspace: Workspace) -> Deferred[bool]:
         return self._brief.submit(lambda: _is_empty(workspace.directory))
 
@@ -140,11 +144,9 @@ class Workspaces:
         return tick
 
     def _make(self, name: str, requested: str, root: Path | None) -> tuple[Path, bool]:
-        if self._roots and root is None and os.path.isabs(requested):
-            wanted = Path(os.path.realpath(requested))
-            if any(map(wanted.is_relative_to, self._roots)) and not self._is_hidden(wanted):
-                wanted.mkdir(parents=True, exist_ok=True)
-                return wanted, False
+        if root is None and (wanted := self._allowed(requested)):
+            wanted.mkdir(parents=True, exist_ok=True)
+            return wanted, False
         directory = (root or self._home) / name
         try:
             directory.mkdir(mode=0o700, parents=True)
@@ -153,6 +155,13 @@ class Workspaces:
                 raise OSError("it has been replaced by a link") from None
             return directory, False
         return directory, True
+
+    def _allowed(self, requested: str) -> Path | None:
+        if self._roots and os.path.isabs(requested):
+            wanted = Path(os.path.realpath(requested))
+            if any(map(wanted.is_relative_to, self._roots)) and not self._is_hidden(wanted):
+                return wanted
+        return None
 
     def _is_hidden(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self.hidden))

@@ -9,6 +9,7 @@ from xwbridge.access.keys import Key
 from xwbridge.agents.provider import Provider
 from xwbridge.app.peer import FORBIDDEN, caller
 from xwbridge.logs import RecentLog, Scrubber
+from xwbridge.tree.permissions import holds
 from xwbridge.wire import json
 from xwbridge.wire.jsonrpc import Call, Empty, Handler, RpcError
 
@@ -74,6 +75,8 @@ class Catalogue:
         }
 
 
-def may_use(key: Key, provider_id: str) -> bool:
-    path = f"agents/{provider_id}"
-    return key.may("read", path) and key.may("call", path)
+@lru_cache(maxsize=1024)
+def may_use(key: Key, provider_id: str, command: str = "run") -> bool:
+    """The app's methods need what the same command of the agent's node needs."""
+    node = f"agents/{provider_id}"
+    return all(holds(key, action, node, f"{node}/{command}") for action in ("read", "call"))
