@@ -1,0 +1,88 @@
+"""The time that the daemon adds to a tool call and to a turn's first text."""
+
+import asyncio
+import gc
+import itertools
+import random
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+
+from websockets.asyncio.client import ClientConnection
+
+from bench.clients import sockets_to, stream_turn
+from bench.harness import Api, Row, Run, adapter_at, api_at, elapsed_ms, limited, percentile, upstream
+from bench.tool_load import http_tool, repeat
+from tests.support.daemon import Daemon
+from tests.support.htbp import Client, allow
+
+#: Performs one operation, and gives the milliseconds that count.
+Timed = Callable[[int], Awaitable[float]]
+
+LIMITS_MS = {"added_to_call": {50: 1, 99: 5}, "added_to_first_text": {50: 5, 99: 20}}
+WORKLOADS = list(LIMITS_MS)
+SECONDS = 2.5
+CLIENTS = 32
+
+
+async def arrivals(work: Timed, rate: float) -> list[float]:
+    """They come at random, whether or not earlier ones have been answered."""
+    chance, tasks = random.Random(1), []
+    times = itertools.accumulate(chance.expovariate(rate) for _ in range(int(rate * SECONDS)))
+    gc.disable()  # Or the driver's own pauses would be the slowest answers.
+    try:
+        start = time.perf_counter()
+        for number, moment in enumerate(times):
+            if (wait := start + moment - time.perf_counter()) > 0:
+                await asyncio.sleep(wait)
+            tasks.append(asyncio.ensure_future(work(number)))
+        return await asyncio.gather(*tasks)
+    finally:
+        gc.enable()
+
+
+async def compare(run: Run, workload: str, ours: Timed, direct: Timed) -> list[Row]:
+    await repeat(ours, 0.5, CLIENTS)
+    await repeat(direct, 0.2, CLIENTS)
+    full, rows = await repeat(ours, 1, CLIENTS), []
+    for share in sorted(set(run.sizes(0.1, 0.5))):
+        through, without = await arrivals(ours, full * share), await arrivals(direct, full * share)
+        for rank, limit in LIMITS_MS[workload].items():
+            added = percentile(through, rank / 100) - percentile(without, rank / 100)
+            rows.append(limited(workload, f"p{rank} at {share:.0%} load", added, "ms", limit))
+    return rows
+
+
+async def call(api: Api, path: str, number: int) -> float:
+    async def checked() -> None:
+        assert await api.post(path, {"text": f"n{number}"}) == {"text": f"n{number}"}
+
+    return await elapsed_ms(checked())
+
+
+async def first_text(idle: list[ClientConnection], number: int) -> float:
+    assert idle, "every socket is busy, so the load is more than the server can take"
+    milliseconds = await stream_turn(socket := idle.pop(), 3)
+    idle.append(socket)
+    return milliseconds
+
+
+async def measure(run: Run) -> AsyncIterator[Row]:
+    rows = []
+    if run.wants(name := "added_to_call"):
+        with upstream("tool_load") as port, Daemon(run.directory / name) as daemon:
+            admin, tools = Client(daemon), [http_tool("echo", "Echo", "/echo")]
+            admin.mount("web", "http", endpoint=f"http://127.0.0.1:{port}", tools=tools)
+            async with api_at(daemon.port, admin.mint(allow("web/**")).key) as ours, api_at(port) as direct:
+                rows += await compare(
+                    run, name, partial(call, ours, "/web/echo"), partial(call, direct, "/echo")
+                )
+    if run.wants(name := "added_to_first_text"):
+        with (
+            upstream("relay_load") as port,
+            Daemon(run.directory / name, providers=adapter_at(port)) as daemon,
+        ):
+            async with sockets_to(daemon.port, 500) as ours, sockets_to(port, 500) as direct:
+                rows += await compare(run, name, partial(first_text, ours), partial(first_text, direct))
+    for row in rows:
+        yield row
