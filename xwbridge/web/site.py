@@ -9,18 +9,17 @@ from typing import Any
 from urllib.parse import parse_qs, unquote_to_bytes
 
 from twisted.internet.address import UNIXAddress
-from twisted.web import http, resource, server
+from twisted.internet.protocol import ServerFactory
+from twisted.web import http, resource
 
 from xwbridge.access.keys import Key, Keyring
 from xwbridge.observe import audit, metrics
 from xwbridge.tree.errors import STATUS
+from xwbridge.web.connection import Connection
+from xwbridge.web.door import MIN_BYTES_PER_SECOND, WAIT_SECONDS, Door, Full, make_room
 from xwbridge.web.origins import Origins
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES
-from xwbridge.wire.internals import http as internals
-from xwbridge.wire.internals.sockets import switch_protocol, write_promptly
-
-#: How long a refused client may go on sending, so that it reads our answer and not a reset.
-LINGER_SECONDS = 2
+from xwbridge.wire.internals.http_server import add_default_headers
 
 JSON = b"application/json; charset=utf-8"
 _SAFETY_HEADERS = (
@@ -29,8 +28,6 @@ _SAFETY_HEADERS = (
     (b"Referrer-Policy", b"no-referrer"),
     (b"Content-Security-Policy", b"default-src 'none'; frame-ancestors 'none'; sandbox"),
 )
-#: Not `Origin`: it has been checked, and Autobahn would apply a rule of its own.
-_HANDSHAKE_HEADERS = {b"Host", b"Upgrade", b"Connection", b"Sec-Websocket-Key", b"Sec-Websocket-Version"}
 _OUTCOMES: dict[int, str] = {status: code for code, status in STATUS.items()}
 _OUTCOMES |= {202: "queued", 401: "permission_denied"}
 
@@ -63,7 +60,7 @@ class Resource(resource.Resource):
         raise NotImplementedError
 
 
-class Request(server.Request):
+class Request(http.Request):
     site: "Site"
     channel: Any
     content: Any
@@ -74,8 +71,7 @@ class Request(server.Request):
     _refusal: Refusal | None = None
 
     def gotLength(self, length: int | None) -> None:
-        self.site = self.channel.site
-        self.method, self.uri, self.clientproto = internals.request_line(self.channel)
+        self.site = self.channel.factory
         self.path = self.uri.partition(b"?")[0]
         self.content = BytesIO()
         self.entry = audit.Entry(audit.new_id(), "http")
@@ -84,6 +80,7 @@ class Request(server.Request):
             self._admit()
             if length and length > self.max_body:
                 raise self._too_large()
+            self._take_seat()
         except Refusal as refusal:
             self._refusal = refusal
             if length != 0:
@@ -92,12 +89,14 @@ class Request(server.Request):
     def handleContentChunk(self, data: bytes) -> None:
         if self._refusal is None:
             self._received += len(data)
+            self.site.door.credit(self.channel.visit, len(data))
             if self._received > self.max_body:
                 self.refuse_body(self._too_large())
             else:
                 self.content.write(data)
 
     def requestReceived(self, command: bytes, path: bytes, version: bytes) -> None:
+        self.site.door.lift_deadline(self.channel.visit)
         serving = audit.current.set(self.entry)
         if self.entry.key_id and not self.entry.outcome:
             audit.begin(self.entry)
@@ -166,7 +165,7 @@ class Request(server.Request):
         self.setResponseCode(status)
         defaults = _common_headers(int(self.site.reactor.seconds()), content_type)
         request_id = b"X-Request-Id", self.entry.request_id.encode()
-        internals.add_default_headers(self.responseHeaders, (*defaults, request_id))
+        add_default_headers(self.responseHeaders, (*defaults, request_id))
 
     def respond(self, status: int, content_type: bytes | None, body: bytes) -> None:
         """Send a whole response, unless the client has left."""
@@ -183,26 +182,28 @@ class Request(server.Request):
 
     def refuse_body(self, refusal: Refusal) -> None:
         """Refuse while the body is still arriving. That ends the connection."""
+        if self.startedWriting:
+            return
         self._refusal = refusal
         audit.begin(self.entry)
         audit.end(self.entry, _outcome(refusal.status))
-        internals.stop_parsing(self.channel)
+        self.channel.linger()
         body = self.resource.error_body(refusal)
         self.begin(refusal.status, JSON)
         self.setHeader(b"Content-Length", b"%d" % len(body))
         self.setHeader(b"Connection", b"close")
         self.write(body)
-        self.channel.setTimeout(LINGER_SECONDS)
+
+    def refuse_slow_body(self) -> None:
+        pace = f"{MIN_BYTES_PER_SECOND} bytes a second"
+        self.refuse_body(Refusal(408, f"The body fell {WAIT_SECONDS} s behind a pace of {pace}"))
 
     def hand_over(self, protocol: Any) -> None:
-        """Give the connection to a WebSocket protocol, which reads the upgrade request for itself."""
+        """Give the connection to a WebSocket protocol."""
         if b"websocket" not in self.header(b"upgrade").lower():
             self.setHeader(b"Upgrade", b"websocket")
             raise Refusal(426, "This path takes a WebSocket")
-        headers = self.requestHeaders.getAllRawHeaders()
-        lines = [name + b": " + b",".join(values) for name, values in headers if name in _HANDSHAKE_HEADERS]
-        switch_protocol(self.transport, protocol)
-        protocol.dataReceived(b"\r\n".join([b"GET / HTTP/1.1", *lines, b"", b""]))
+        self.channel.become(protocol, self.requestHeaders.getAllRawHeaders())
 
     def _admit(self) -> None:
         if origin := self.header(b"origin"):
@@ -219,6 +220,14 @@ class Request(server.Request):
         else:
             self.max_body = 0  # Strangers get to fill no memory, unless `admit` says otherwise.
         self.resource.admit(self)
+
+    def _take_seat(self) -> None:
+        """Requests that need no key share the seats of a nameless owner."""
+        try:
+            self.site.door.seat(self.channel.visit, self.key.owner if hasattr(self, "key") else "")
+        except Full as full:
+            self.setHeader(b"Retry-After", b"1")
+            raise Refusal(503, str(full)) from None
 
     def _authenticate(self) -> None:
         if not self.site.keyring.confirmed:
@@ -243,34 +252,7 @@ class Request(server.Request):
         return Refusal(413, f"The body is over the limit of {size}")
 
 
-class _Channel(http.HTTPChannel):
-    site: "Site"
-    transport: Any
-    _held = b""
-
-    def connectionMade(self) -> None:
-        write_promptly(self.transport)
-        super().connectionMade()
-
-    def dataReceived(self, data: bytes) -> None:
-        """A replica that was only too busy to confirm its keys does that first, rather than refuse."""
-        if self._held:
-            self._held += data
-        elif self.site.keyring.confirmed or self.requests:
-            super().dataReceived(data)
-        else:
-            self._held = data
-            self.transport.pauseProducing()
-            self.site.keyring.confirm().addCallback(self._read_on)
-
-    def _read_on(self, _: None) -> None:
-        held, self._held = self._held, b""
-        if self.transport.connected:
-            self.transport.resumeProducing()
-            super().dataReceived(held)
-
-
-class Site(server.Site):
+class Site(ServerFactory):
     """`routes` maps exact paths, and prefixes that end in a slash, to resources."""
 
     noisy = False
@@ -284,8 +266,9 @@ class Site(server.Site):
         origins: Origins,
         public_url: str,
     ) -> None:
-        super().__init__(fallback, Request, reactor=reactor)
+        self.reactor = reactor
         self.keyring, self.origins, self.public_url = keyring, origins, public_url.rstrip("/")
+        self.door = Door(reactor, make_room())
         self._fallback = fallback
         self._routes = {path.encode(): target for path, target in routes.items()}
         self._prefixes = tuple(path for path in self._routes if path.endswith(b"/") and path != b"/")
@@ -298,17 +281,9 @@ class Site(server.Site):
         return self._fallback
 
     def buildProtocol(self, addr: object) -> Any:
-        channel: Any = _Channel()
-        channel.site = channel.factory = self
-        channel.requestFactory, channel.timeOut, channel.callLater = (
-            Request,
-            self.timeOut,
-            self.reactor.callLater,
-        )
-        return channel
-
-    def acceptableProtocols(self) -> list[bytes]:
-        return [b"http/1.1"]
+        connection = Connection(self.door, self.keyring)
+        connection.factory, connection.requestFactory = self, Request
+        return connection
 
     def log(self, request: http.Request) -> None:
         """There is no access log: URLs hold signed tokens and OAuth codes."""

@@ -12,7 +12,7 @@ from twisted.web.iweb import IAgentEndpointFactory
 from zope.interface import directlyProvides, implementer
 
 from xwbridge.wire.addresses import address_problem
-from xwbridge.wire.internals.http import limit_response_heads
+from xwbridge.wire.internals.http_client import limit_response_heads
 from xwbridge.wire.internals.sockets import write_promptly
 from xwbridge.wire.websocket import CONNECT_SECONDS
 

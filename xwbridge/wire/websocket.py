@@ -122,6 +122,11 @@ class _Protocol(LeanWebSocket):
 
 class _ServerProtocol(_Protocol, LeanServerWebSocket, WebSocketServerProtocol):  # type: ignore[misc]
     accept: Callable[[WebSocket], object]
+    on_lost: Callable[[], object]
+
+    def connectionLost(self, reason: Any = None) -> None:
+        self.on_lost()
+        super().connectionLost(reason)
 
     def onOpen(self) -> None:
         self.channel = _ServedWebSocket(self.factory.reactor, self)
