@@ -24,6 +24,9 @@ class Match:
     missing: tuple[Skill, ...] = ()
 
 
+NONE = Match()
+
+
 def resolve(words: str, chosen: Sequence[str], available: Sequence[Skill]) -> Match:
     """The skills that the user chose, by id or label. With none chosen, those that the prompt calls for."""
     if chosen:
@@ -35,7 +38,7 @@ def resolve(words: str, chosen: Sequence[str], available: Sequence[Skill]) -> Ma
     elif available:
         skills = _called_for(_terms(words[:_SCANNED_CHARACTERS]), available)
     else:
-        return Match()
+        return NONE
     resolved = dict.fromkeys(skill.name for skill in skills if skill.installed)
     return Match(tuple(resolved), tuple(skill for skill in skills if not skill.installed))
 

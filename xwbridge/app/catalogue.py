@@ -18,13 +18,15 @@ class Catalogue:
     def __init__(self, providers: Sequence[Provider], scrubber: Scrubber, recent: RecentLog) -> None:
         self._providers, self._scrubber, self._recent = providers, scrubber, recent
         self._encoded = lru_cache(maxsize=64)(self._encode)
+        #: The providers that a key may use. A key whose rights change is a new one.
+        self.offered_to = lru_cache(maxsize=256)(self._offered_to)
         self.handlers = {
             "acp.capabilities": Handler(Empty, self._capabilities),
             "system.logs": Handler(Empty, self._logs),
         }
 
-    def offered_to(self, key: Key) -> list[Provider]:
-        return [provider for provider in self._providers if may_use(key, provider.id)]
+    def _offered_to(self, key: Key) -> Sequence[Provider]:
+        return tuple(provider for provider in self._providers if may_use(key, provider.id))
 
     def why_unavailable(self, provider: Provider) -> str:
         return provider.problem and self._scrubber.for_client(

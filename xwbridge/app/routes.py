@@ -6,9 +6,11 @@ task too. None of them selects the gateway.
 
 import hashlib
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal, get_args
 
 from attrs import frozen
+from msgspec import Raw
 
 from xwbridge.agents import routing, skills
 from xwbridge.agents.provider import Provider
@@ -17,6 +19,7 @@ from xwbridge.agents.routing import Unroutable
 from xwbridge.app import preamble
 from xwbridge.app.catalogue import Catalogue
 from xwbridge.app.peer import caller
+from xwbridge.wire import json
 from xwbridge.wire.jsonrpc import INVALID_PARAMS, Call, Handler, RpcError
 from xwbridge.wire.tasks import RouteParams, Routing, StepParams
 
@@ -101,18 +104,25 @@ class Resolver:
         self._catalogue = catalogue
         self.handlers = {"xworkmate.routing.resolve": Handler(RouteParams, self._resolve)}
 
-    def _resolve(self, params: RouteParams, call: Call) -> dict[str, object]:
+    def _resolve(self, params: RouteParams, call: Call) -> Raw:
         words = preamble.split(params.task_prompt or "").words
         try:
             route = find(params, words, self._catalogue.offered_to(caller(call)))
         except Unroutable as error:
-            return resolved("", "agent", "", ()) | availability(str(error)) | _skill_fields(skills.Match())
+            return _answer("", "agent", "", str(error))
         target = "team" if route.team else route.provider.target
-        return (
-            resolved(route.provider.id, target, route.model, route.skills.resolved)
-            | availability(self._catalogue.why_unavailable(route.provider))
-            | _skill_fields(route.skills)
-        )
+        choice = route.provider.id, target, route.model, self._catalogue.why_unavailable(route.provider)
+        return _usual_answer(*choice) if route.skills is skills.NONE else _answer(*choice, route.skills)
+
+
+def _answer(
+    provider_id: str, target: str, model: str, problem: str, match: skills.Match = skills.NONE
+) -> Raw:
+    fields = resolved(provider_id, target, model, match.resolved) | availability(problem)
+    return Raw(json.encode(fields | _skill_fields(match)))
+
+
+_usual_answer = lru_cache(maxsize=64)(_answer)
 
 
 def _skill_fields(match: skills.Match) -> dict[str, object]:

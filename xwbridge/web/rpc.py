@@ -65,6 +65,7 @@ class PostResource(RpcResource):
     def render(self, request: Request) -> int:
         exchange = _Exchange(self._reactor, request)
         self._peers(exchange, request.key, lambda: request.base_url).receive(request.body)
+        del exchange.receiver  # Nothing more comes, and the cycle would be left to the collector.
         if not exchange.closed.fired:
             exchange.stay_open()
         return NOT_DONE_YET

@@ -11,6 +11,7 @@ from urllib.parse import parse_qs, unquote_to_bytes
 from twisted.internet.address import UNIXAddress
 from twisted.internet.protocol import ServerFactory
 from twisted.web import http, resource
+from twisted.web.http import NO_CONTENT
 
 from xwbridge.access.keys import Key, Keyring
 from xwbridge.observe import audit, metrics
@@ -22,12 +23,12 @@ from xwbridge.wire.channel import MAX_MESSAGE_BYTES
 from xwbridge.wire.internals.http_server import add_default_headers
 
 JSON = b"application/json; charset=utf-8"
-_SAFETY_HEADERS = (
-    (b"X-Content-Type-Options", b"nosniff"),
-    (b"X-Frame-Options", b"DENY"),
-    (b"Referrer-Policy", b"no-referrer"),
-    (b"Content-Security-Policy", b"default-src 'none'; frame-ancestors 'none'; sandbox"),
-)
+_SAFETY_HEADERS = {
+    b"X-Content-Type-Options": (b"nosniff",),
+    b"X-Frame-Options": (b"DENY",),
+    b"Referrer-Policy": (b"no-referrer",),
+    b"Content-Security-Policy": (b"default-src 'none'; frame-ancestors 'none'; sandbox",),
+}
 _OUTCOMES: dict[int, str] = {status: code for code, status in STATUS.items()}
 _OUTCOMES |= {202: "queued", 401: "permission_denied"}
 
@@ -163,16 +164,17 @@ class Request(http.Request):
     def begin(self, status: int, content_type: bytes | None) -> None:
         """Set the head of the response. The first `write` sends it."""
         self.setResponseCode(status)
-        defaults = _common_headers(int(self.site.reactor.seconds()), content_type)
-        request_id = b"X-Request-Id", self.entry.request_id.encode()
-        add_default_headers(self.responseHeaders, (*defaults, request_id))
+        common = _common_headers(int(self.site.reactor.seconds()), content_type)
+        add_default_headers(
+            self.responseHeaders, common | {b"X-Request-Id": (self.entry.request_id.encode(),)}
+        )
 
     def respond(self, status: int, content_type: bytes | None, body: bytes) -> None:
         """Send a whole response, unless the client has left."""
         audit.end(self.entry, "ok" if status == 200 else _outcome(status))
         if not self.gone:
             self.begin(status, content_type)
-            if status != http.NO_CONTENT:
+            if status != NO_CONTENT:
                 self.responseHeaders.setRawHeaders(b"Content-Length", [b"%d" % len(body)])
             self.write(body)
             self.finish()
@@ -245,7 +247,7 @@ class Request(http.Request):
         self.setHeader(b"Access-Control-Allow-Methods", b"GET, POST, PUT, DELETE, OPTIONS")
         asked = self.header(b"access-control-request-headers")
         self.setHeader(b"Access-Control-Allow-Headers", asked or b"Authorization, Content-Type")
-        self.respond(http.NO_CONTENT, None, b"")
+        self.respond(NO_CONTENT, None, b"")
 
     def _too_large(self) -> Refusal:
         size = f"{self.max_body >> 20} MiB" if self.max_body >= 1 << 20 else f"{self.max_body} bytes"
@@ -290,9 +292,9 @@ class Site(ServerFactory):
 
 
 @lru_cache(maxsize=64)
-def _common_headers(second: int, content_type: bytes | None) -> tuple[tuple[bytes, bytes], ...]:
-    typed = ((b"Content-Type", content_type),) if content_type else ()
-    return (b"Date", formatdate(second, usegmt=True).encode()), *typed, *_SAFETY_HEADERS
+def _common_headers(second: int, content_type: bytes | None) -> dict[bytes, tuple[bytes]]:
+    typed = {b"Content-Type": (content_type,)} if content_type else {}
+    return {b"Date": (formatdate(second, usegmt=True).encode(),)} | typed | _SAFETY_HEADERS
 
 
 def _outcome(status: int) -> str:

@@ -1,6 +1,5 @@
 """twisted.web's server, with llhttp reading the heads of requests."""
 
-from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -22,10 +21,9 @@ class _Names(_NameEncoder):
 _canonical = lru_cache(maxsize=256)(_Names().encode)
 
 
-def add_default_headers(headers: Any, defaults: Iterable[tuple[bytes, bytes]]) -> None:
+def add_default_headers(headers: Any, defaults: dict[bytes, tuple[bytes]]) -> None:
     """Set those that are not set yet, unchecked: names in canonical case, values of one line."""
-    for name, value in defaults:
-        headers._rawHeaders.setdefault(name, [value])
+    headers._rawHeaders = defaults | headers._rawHeaders
 
 
 class _Head:

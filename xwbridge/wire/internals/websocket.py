@@ -9,6 +9,7 @@ from autobahn.websocket.protocol import WebSocketProtocol
 from websockets.speedups import apply_mask
 
 _CONTROL_OPCODES = frozenset(range(8, 16))
+_LONG_READ_BYTES = 2048
 
 
 class _Masker:
@@ -17,7 +18,7 @@ class _Masker:
     __slots__ = ("_done", "_mask")
 
     def __init__(self, mask: bytes, length: int) -> None:
-        self._mask, self._done = mask, 0
+        self._mask, self._done = bytes(mask), 0
 
     def pointer(self) -> int:
         return self._done
@@ -62,7 +63,12 @@ class LeanWebSocket:
 
     def dataReceived(self: Any, data: bytes) -> None:
         self.data += data
-        self.consumeData()
+        if len(data) < _LONG_READ_BYTES or self.state != self.STATE_OPEN:
+            self.consumeData()
+        else:  # The parser slices twice for each frame, which would copy all the frames behind it.
+            self.data = memoryview(self.data)
+            self.consumeData()
+            self.data = bytes(self.data)
 
     def sendData(self: Any, data: bytes, sync: bool = False, chopsize: int | None = None) -> None:
         self.transport.write(data)
