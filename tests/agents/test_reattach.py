@@ -114,6 +114,18 @@ def test_list_pages_through_an_owners_open_sessions(bridge, thread):
     assert app.request("session.attach", sessionId=thread.id).error["code"] == -32004
 
 
+def test_a_session_is_titled_by_its_first_prompt_and_says_where_each_turn_begins(bridge, thread):
+    thread.say("Tidy\n  the docs")
+    thread.say("SAY second", workingDirectory="/on/a/phone")
+    app = App(bridge)
+    session = app.call("session.get", sessionId=thread.id)
+    second = session["turns"][1]
+
+    assert session["title"] == app.call("session.list")["items"][0]["title"] == "Tidy the docs"
+    assert second["workingDirectory"] == "/on/a/phone"
+    assert app.request("session.attach", sessionId=thread.id, afterSeq=second["afterSeq"]).text == "second"
+
+
 def test_a_key_sees_and_uses_only_its_agents(bridge, thread):
     thread.say("hello")
     narrow = App(bridge, key=Client(bridge).mint(allow("agents/second", "read", "call"), owner="app").key)

@@ -131,6 +131,8 @@ class Conversation(_Record):
 
 class SessionState(_Record):
     thread_id: str
+    #: The start of its first prompt, on one line.
+    title: str = ""
     provider: str = ""
     turns: int = 0
     always_allow: bool = False

@@ -29,6 +29,7 @@ from xwbridge.wire import json
 from xwbridge.wire.waiting import Latch, spawn
 
 MAX_QUEUED_TURNS = 16
+TITLE_CHARACTERS = 120
 RESAVE_SECONDS = 2
 INTERRUPTED = "The turn was cut off by a restart, and was not run again. Send a message to go on."
 
@@ -96,6 +97,7 @@ class Session:
         if len(self.queue) > MAX_QUEUED_TURNS:
             raise Refused(f"This session already has {MAX_QUEUED_TURNS} turns waiting", "SESSION_QUEUE_FULL")
         self.state.turns += 1
+        self.state.title = self.state.title or " ".join(request.words[:TITLE_CHARACTERS].split())
         self.state.provider, self.state.question = request.provider, None
         request.created_at, request.after_seq = self._clock.seconds(), self.feed.last_seq
         turn = Turn(self, self.state.turns, request, attachments)

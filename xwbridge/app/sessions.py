@@ -95,6 +95,7 @@ class SessionMethods:
         fields: Fields = {
             "sessionId": session.id,
             "threadId": session.state.thread_id,
+            "title": session.state.title,
             "provider": session.state.provider,
             "status": session.status,
             "lastSeq": session.feed.stored_seq,
@@ -114,6 +115,7 @@ class SessionMethods:
             {
                 "sessionId": stored.id,
                 "threadId": stored.state.thread_id,
+                "title": stored.state.title,
                 "provider": stored.state.provider,
                 "status": self._status(stored),
                 "lastSeq": stored.last_seq,
@@ -153,9 +155,14 @@ class SessionMethods:
         asked: Fields = {
             "prompt": shorten(request.words, _PROMPT_CHARACTERS),
             "createdAt": timestamp(request.created_at),
+            "afterSeq": request.after_seq,
         }
-        if request.client_request_id:
-            asked["clientRequestId"] = request.client_request_id
+        optional = {
+            "clientRequestId": request.client_request_id,
+            "model": request.model,
+            "workingDirectory": request.directory,
+        }
+        asked |= {name: value for name, value in optional.items() if value}
         if turn.result:
             return asked | self._results.ended(session.key, turn.number, request, turn.result, peer.base_url)
         live = next((each for each in session.queue if each.number == turn.number), None)
