@@ -47,3 +47,12 @@ def test_a_fault_names_the_file_and_the_key(load, content, cause):
     with pytest.raises(config.ConfigError, match=r"x\.toml: ") as error:
         load(content)
     assert cause in str(error.value)
+
+
+def test_a_providers_token_is_trimmed_and_must_be_one_line(load, monkeypatch):
+    content = ADAPTER + 'url = "ws://127.0.0.1:1"\ntoken_env = "TOKEN"'
+    monkeypatch.setenv("TOKEN", "\ufeffabc\r\n")
+    assert load(content).providers["a"].token == "abc"
+    monkeypatch.setenv("TOKEN", "abc\ndef")
+    with pytest.raises(config.ConfigError, match="TOKEN holds a line break"):
+        load(content)

@@ -35,6 +35,15 @@ class _Invalid(ValueError):
         super().__init__(f"{key}: {problem}")
 
 
+def trimmed(credential: str) -> str:
+    """Without what comes along from a saved file: line ends, spaces and a byte order mark."""
+    return credential.removeprefix("\ufeff").strip()
+
+
+def from_variable(name: str) -> str:
+    return trimmed(os.environ.get(name, ""))
+
+
 def _check_url(key: str, url: str, schemes: tuple[str, ...]) -> None:
     try:
         parts = urlsplit(url)
@@ -72,13 +81,15 @@ class ProviderSettings:
             raise _Invalid("url", 'acp needs a `command`; for an existing listener use protocol = "adapter"')
         if self.token_env and not self.url:
             raise _Invalid("token_env", "applies only with `url`")
+        if not self.token.isprintable():
+            raise _Invalid("token_env", f"{self.token_env} holds a line break or a control character")
         if self.url:
             _check_url("url", self.url, _SCHEMES[self.protocol])
         _check_pass_env(self.pass_env)
 
     @property
     def token(self) -> str:
-        return os.environ.get(self.token_env, "").strip()
+        return from_variable(self.token_env)
 
 
 @frozen(kw_only=True)
@@ -106,12 +117,12 @@ class S3Settings:
     def __attrs_post_init__(self) -> None:
         _check_url("endpoint", self.endpoint, ("http", "https"))
         for key in ("access_key_id_env", "secret_access_key_env"):
-            if not re.fullmatch(r"[!-~]+", os.environ.get(getattr(self, key), "").strip()):
+            if not re.fullmatch(r"[!-~]+", from_variable(getattr(self, key))):
                 raise _Invalid(key, "this must be the name of a variable that is set to the credential")
 
     @property
     def credentials(self) -> tuple[str, str]:
-        return os.environ[self.access_key_id_env].strip(), os.environ[self.secret_access_key_env].strip()
+        return from_variable(self.access_key_id_env), from_variable(self.secret_access_key_env)
 
 
 @frozen(kw_only=True)
@@ -149,7 +160,7 @@ class ServiceSettings:
 
     @property
     def url(self) -> str:
-        return os.environ.get(self.url_env, "").strip()
+        return from_variable(self.url_env)
 
 
 @frozen(kw_only=True)

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from twisted.logger import ILogObserver, LogEvent, LogLevel, eventAsText, formatEvent
 from zope.interface import implementer
 
+from xwbridge.config import trimmed
 from xwbridge.observe import audit
 
 RECENT_LINES = 200
@@ -40,7 +41,7 @@ _PRIORITIES = {LogLevel.info: 6, LogLevel.warn: 4, LogLevel.error: 3, LogLevel.c
 
 def secrets_in(environment: Mapping[str, str]) -> list[str]:
     """The values of the variables that look like credentials. Agents inherit some, and may echo them."""
-    return [value.strip() for name, value in environment.items() if _SECRET_NAME.search(name)]
+    return [trimmed(value) for name, value in environment.items() if _SECRET_NAME.search(name)]
 
 
 class Scrubber:

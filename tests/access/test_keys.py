@@ -1,3 +1,4 @@
+import os
 import stat
 
 import pytest
@@ -50,6 +51,22 @@ def test_unset_variables_give_owner_only_files_that_last(start):
         assert stat.S_IMODE(path.stat().st_mode) == 0o600
         assert path.read_text().strip() == secret
         assert start("", "").authenticate(secret.encode())
+
+
+@pytest.mark.parametrize("saved", ["key-1\n", "\ufeffkey-1\r\n", " key-1\u00a0"])
+def test_a_key_is_read_as_people_save_it(start, tmp_path, saved):
+    assert start(app=saved).authenticate(b"key-1")
+    (tmp_path / "app-token").write_bytes(saved.encode())
+    assert start(app="").authenticate(b"key-1")
+
+
+@pytest.mark.parametrize("saved", [b"Bearer key-1", b"wrapped by\nbase64", "key-1".encode("utf-16")])
+def test_a_key_that_no_client_could_send_stops_the_start(start, tmp_path, saved):
+    (tmp_path / "app-token").write_bytes(saved)
+    with pytest.raises(ConfigError, match="app-token must hold the key alone"):
+        start(app="")
+    with pytest.raises(ConfigError, match=f"{ADMIN_KEY_VARIABLE} must hold the key alone"):
+        start(app="app-1", admin=os.fsdecode(saved.replace(b"\0", b"")))
 
 
 def test_a_widened_app_key_stays_so_over_restart_and_rotation(start):

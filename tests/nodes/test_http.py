@@ -219,3 +219,9 @@ def test_https_needs_a_trusted_certificate_for_the_host(start_daemon, admin, roo
         assert not server.seen
         trusting.mount(root, "http", endpoint=f"https://localhost:{server.port}", tools=[http_tool("echo")])
         assert [trusting.call(f"{root}/echo", n=n)["body"] for n in (1, 2)] == ['{"n":1}', '{"n":2}']
+
+
+def test_a_secret_from_a_file_saved_on_windows_is_sent_clean(admin, mount, upstream, root):
+    admin.set_secret(root, "\ufeffhunter2\r\n")
+    admin.call(mount(authRef=root))
+    assert upstream.seen[0].headers["Authorization"] == "Bearer hunter2"

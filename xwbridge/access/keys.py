@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 import secrets
 import uuid
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from twisted.logger import Logger
 
 from xwbridge.access.files import read_or_create
 from xwbridge.access.scopes import ACTIONS, Scope, Scopes
-from xwbridge.config import ADMIN_KEY_VARIABLE, APP_KEY_VARIABLE, ConfigError
+from xwbridge.config import ADMIN_KEY_VARIABLE, APP_KEY_VARIABLE, ConfigError, from_variable
 from xwbridge.storage.database import Database
 from xwbridge.storage.records import Records
 from xwbridge.storage.schema import records
@@ -89,9 +88,14 @@ class Keyring:
         for id, stored in self._stored.all.items():
             self._changed(id, None, stored)
         for variable, (name, _, _) in _ROOT_KEYS.items():
-            secret = os.environ.get(variable, "").strip()
-            self.files[variable] = None if secret else data_dir / name
-            self.root_secrets.append(secret or read_or_create(data_dir / name, _new_secret))
+            file = self.files[variable] = None if from_variable(variable) else data_dir / name
+            secret = read_or_create(file, _new_secret) if file else from_variable(variable)
+            # No header can hold a line break, and the app takes what precedes a space for the scheme.
+            if " " in secret or not secret.isprintable():
+                raise ConfigError(
+                    f"{file or variable} must hold the key alone: one word of UTF-8, with no `Bearer`"
+                )
+            self.root_secrets.append(secret)
         if len(set(self.root_secrets)) == 1:
             raise ConfigError(f"{APP_KEY_VARIABLE} and {ADMIN_KEY_VARIABLE} must differ")
         self._stored.change_at_start(self._adopt_root_keys)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from xwbridge.access.secrets import Secrets, is_internal
+from xwbridge.config import trimmed
 from xwbridge.tree.errors import HtbpError, invalid, unavailable
 from xwbridge.tree.node import Node
 from xwbridge.wire.channel import Disconnected
@@ -63,13 +64,13 @@ class Upstreams:
         value = None if is_internal(reference) else self._secrets.get(reference)
         if value is None:
             raise unavailable(f"The secret `{reference}` is not set, so nothing was sent; see system/secret")
-        return value
+        return trimmed(value)
 
     def credentials(self, config: Authenticated) -> dict[str, str]:
         """The header that `authRef` asks for, if any. Resolve it for each call."""
         if config.auth_ref is None:
             return {}
-        value = f"{config.auth_scheme} {self.secret(config.auth_ref).strip()}".lstrip()
+        value = f"{config.auth_scheme} {self.secret(config.auth_ref)}".lstrip()
         try:
             check_header(config.auth_header, value)
         except ValueError as error:

@@ -83,7 +83,7 @@ class Binding:
             return None
         if auth and auth.kind == "none":
             raise unavailable("This export takes no credential; leave `authRef` out")
-        secret = self._plugins.upstreams.secret(reference).strip()
+        secret = self._plugins.upstreams.secret(reference)
         _check_fields(reference, secret, _oauth_fields(export) or export.credential_fields or ())
         return secret
 
