@@ -168,4 +168,7 @@ class _Inheritance:
 def _notify_systemd(state: bytes) -> None:
     if path := os.environ.get("NOTIFY_SOCKET"):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notifier:
-            notifier.sendto(state, "\0" + path[1:] if path.startswith("@") else path)
+            try:
+                notifier.sendto(state, "\0" + path[1:] if path.startswith("@") else path)
+            except OSError as error:  # A shell may have inherited the variable. That must not cost the drain.
+                log.warn("systemd was not notified: {reason}", reason=error.strerror)

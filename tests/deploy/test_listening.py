@@ -72,6 +72,13 @@ def test_it_says_when_it_is_ready_and_when_it_drains(tmp_path):
         assert unit.process.wait(30) in (0, -15)
 
 
+def test_a_notification_socket_that_is_gone_stops_nothing(start_daemon, tmp_path):
+    daemon = start_daemon(env={"NOTIFY_SOCKET": str(tmp_path / "gone")})
+    assert daemon.http("GET", "/livez").status == 200
+    daemon.stop()
+    assert "Stopped" in daemon.log
+
+
 def test_with_the_socket_unit_a_client_waits_through_a_restart(tmp_path):
     env = KEYS | {"XWBRIDGE_LISTEN": "systemd:domain=INET:name=web"}
     with socket.create_server(("127.0.0.1", 0)) as port, Unit(tmp_path, "xwbridge", env, port) as unit:
