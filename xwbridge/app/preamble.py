@@ -5,6 +5,7 @@ The May build has no such frame: its last blocks are `Execution context:` and pe
 """
 
 import re
+from collections.abc import Sequence
 
 from attrs import frozen
 
@@ -51,6 +52,10 @@ class Prompt:
         mode = _MODE_LINE.match(self.words)
         words = self.words[mode.end() :] if mode else self.words
         return _REPLIES.get(words.replace(",", "").strip().strip(".!。！*\"'“”「」 ").casefold())
+
+
+def is_from_august_build(pieces: Sequence[str]) -> bool:
+    return bool(pieces) and pieces[0].startswith("TaskThread workspace context:")
 
 
 def split(text: str) -> Prompt:
