@@ -1,6 +1,8 @@
 """Where the app's API note and the real app disagree, both are served."""
 
+import base64
 import json
+from pathlib import Path
 
 import pytest
 
@@ -95,6 +97,40 @@ def test_ping_checks_the_token(bridge):
     assert bridge.http("GET", "/api/ping").json.keys() == {"status", "image", "tag", "commit", "version"}
     assert bridge.http("GET", "/api/ping").json["status"] == "ok"
     assert bridge.http("GET", "/api/ping", key="wrong").status == 401
+
+
+def test_ping_names_the_image(start_daemon):
+    image = f"registry.example:5000/bridge:{'a' * 40}"
+    ping = start_daemon(env={"IMAGE": image}).http("GET", "/api/ping").json
+    assert (ping["image"], ping["tag"], ping["commit"]) == (image, "a" * 40, "a" * 40)
+
+
+@pytest.mark.parametrize("transport", STREAMING)
+def test_the_most_that_the_app_attaches_arrives(bridge, transport):
+    sizes = {"a": 10 << 20, "b": 10 << 20, "c": 5 << 20}
+    files = [
+        {"name": name, "content": base64.b64encode(bytes(size)).decode()} for name, size in sizes.items()
+    ]
+    thread = App(bridge, transport).thread("first")
+    workspace = Path(thread.say("SAY ok", inlineAttachments=files)["remoteWorkingDirectory"])
+    assert {file.name: file.stat().st_size for file in workspace.rglob("*") if file.is_file()} == sizes
+    thread.close()
+
+
+def test_a_path_among_the_attachments_is_never_opened(bridge, tmp_path):
+    (tmp_path / "private.png").write_text("on the bridge's host")
+    listed = [{"name": "private.png", "description": "image/png", "path": str(tmp_path / "private.png")}]
+    result = App(bridge).thread("first").say("INSPECT", attachments=listed)
+    assert json.loads(result["output"])["blocks"] == [{"type": "text", "text": "INSPECT"}]
+    assert not list(Path(result["remoteWorkingDirectory"]).iterdir())
+
+
+def test_a_workspace_that_is_echoed_stays_its_own_threads(bridge):
+    thread, other = App(bridge).thread("first"), App(bridge).thread("first")
+    workspace = thread.say("hello")["remoteWorkingDirectory"]
+    echo = {"workingDirectory": workspace, "remoteWorkingDirectoryHint": workspace}
+    assert thread.say("hello", **echo)["remoteWorkingDirectory"] == workspace
+    assert other.say("hello", **echo)["remoteWorkingDirectory"] != workspace
 
 
 def test_capabilities_list_the_providers_in_order(bridge):

@@ -65,6 +65,23 @@ def test_an_explicit_choice_beats_the_prompt(app):
     assert (route["resolvedProviderId"], route["resolvedModel"]) == ("agent", "m1")
 
 
+def test_routing_beats_the_fields_beside_it(app):
+    beside = {"executionTarget": "gateway", "provider": "missing", "model": "m2"}
+    routing = {"explicitExecutionTarget": "agent", "explicitProviderId": "agent", "explicitModel": "m1"}
+    route = app.call("xworkmate.routing.resolve", routing=routing, **beside)
+    assert (route["resolvedProviderId"], route["resolvedModel"]) == ("agent", "m1")
+    assert app.call("xworkmate.routing.resolve", **beside)["resolvedGatewayProviderId"] == "openclaw"
+
+
+def test_capabilities_name_both_targets_and_no_address(app, gateway):
+    capabilities = app.call("acp.capabilities")
+    assert capabilities["availableExecutionTargets"] == ["agent", "gateway"]
+    assert [(e["providerId"], e["targets"]) for e in capabilities["gatewayProviders"]] == [
+        ("openclaw", ["gateway"])
+    ]
+    assert str(gateway.port) not in json.dumps(capabilities)
+
+
 def test_a_provider_that_is_down_says_why_everywhere(app):
     texts = [
         app.catalogue()["missing"]["unavailableReason"],

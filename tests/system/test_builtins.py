@@ -62,6 +62,14 @@ def test_a_builtin_needs_read_and_then_its_own_action(admin):
     assert admin.mint(allow("system/status", "read")).call("system/status/get")["nodeCount"] == 1
 
 
+@pytest.mark.parametrize("module", ["config", "storage", "deployment", "maintenance", "keys"])
+def test_every_command_that_manages_the_instance_needs_admin_and_knows_its_arguments(admin, module):
+    almost = admin.mint(allow("**", "read", "write", "call", "register"))
+    paths = [command["path"] for command in admin.help(f"system/{module}")["cmds"]]
+    assert {error_of(almost.post(path)) for path in paths} == {DENIED}
+    assert {error_of(admin.post(path, {"unheardOf": 1})) for path in paths} == {INVALID}
+
+
 def test_secrets_are_listed_by_name_only(admin, root):
     admin.set_secret(root, "hunter2")
     [entry] = [item for item in admin.call("system/secret/list")["items"] if item["name"] == root]
@@ -133,6 +141,21 @@ def test_binding_a_secret_needs_admin_on_secrets_also_to_repoint_it(admin, root,
     admin.mount(root, "http", **config)
     patch = {"config": {"kind": "http", **config, "endpoint": f"{upstream.url}/mine"}}
     assert error_of(local_admin.post("system/registry/update", {"path": root, "patch": patch})) == DENIED
+
+
+def test_binding_a_remotes_key_needs_admin_on_secrets_too(admin, root, upstream):
+    local_admin = admin.mint(WRITER, allow(f"{root}/**", "admin"))
+    assert error_of(local_admin.register(root, "remote", baseUrl=upstream.url, skRef="token")) == DENIED
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["help", "tree", "search", "feedback", "mcp", "register", "describe", "authorize", "skill", "device"],
+)
+def test_no_reserved_segment_can_be_registered(admin, root, name):
+    for path in (f"~{name}", f"{root}/~{name}/a"):
+        node = {"path": path, "kind": "directory", "description": "d"}
+        assert error_of(admin.post("system/registry/write", node)) == INVALID
 
 
 @pytest.mark.parametrize(

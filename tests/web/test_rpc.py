@@ -66,3 +66,13 @@ def test_a_stream_opens_at_once_and_ends_cleanly(bridge, tmp_path):
 
     assert (done, end) == (b"data: [DONE]", b"")
     assert json.loads(events[-1].removeprefix(b"data: "))["result"]["output"] == "waiting done"
+
+
+@pytest.mark.slow
+def test_a_silent_stream_is_kept_alive(bridge, tmp_path):
+    body = envelope("session.start", {"sessionId": tmp_path.name, "taskPrompt": f"WAIT {tmp_path / 'go'}"})
+    with bridge.open("POST", "/acp/rpc", body, headers={"Accept": "text/event-stream"}) as response:
+        frames = (json.loads(line[5:]) for line in response if line.startswith(b"data:"))
+        beat = next(frame for frame in frames if frame["method"] != "session.update")
+    (tmp_path / "go").touch()
+    assert (beat["method"], beat["params"]) == ("xworkmate.bridge.keepalive", {"intervalMs": 20_000})

@@ -26,6 +26,12 @@ def test_no_key_no_tree(admin, key):
         assert error_of(Client(admin.daemon, key).request(method, path)) == (401, "permission_denied")
 
 
+def test_a_key_in_the_url_is_no_key(admin):
+    for name in ("sk", "key", "token", "access_token"):
+        assert Client(admin.daemon, None).get(f"~help?{name}={admin.key}").status == 401
+    assert admin.key not in admin.daemon.log
+
+
 def test_health_needs_no_key(admin):
     stranger = Client(admin.daemon, None)
     assert ok(stranger.get("livez")) == {"live": True}
@@ -133,6 +139,7 @@ def test_help_is_an_index_until_schemas_are_asked_for(admin, web):
         },
     ]
     assert admin.help(web, "?schemas=true") == index
+    assert admin.get(f"{web}/~help").headers["Content-Type"] == "application/json; charset=utf-8"
     full, one = admin.help(web, "?schemas=1"), admin.help(f"{web}/echo")
     assert ("hint" in index, "hint" in full, full["cmds"][0]["inputSchema"]) == (True, False, SCHEMA)
     assert (one["node"]["path"], one["node"]["kind"], one["cmds"]) == (
@@ -197,6 +204,11 @@ def test_the_outline_stops_at_its_depth_and_says_so(admin, root):
     assert text == f"{root} [directory]\n  {root}/a [directory] …\n"
 
 
+def test_only_a_node_has_an_outline_and_only_the_root_is_searched(admin, web):
+    for path in (f"{web}/echo/~tree", f"{web}/~search", "~search"):
+        assert error_of(admin.get(path)) == NOT_FOUND, path
+
+
 def test_the_outline_holds_500_nodes(admin, root):
     for number in range(80):
         admin.mount(f"{root}/{number}/a/b/c/d/e/f", "directory")
@@ -254,6 +266,25 @@ def test_a_hit_has_exactly_the_protocols_keys(admin, web, root):
 )
 def test_bad_searches(admin, body):
     assert error_of(admin.post("~search", body)) == INVALID
+
+
+def test_a_search_page_holds_10_hits_and_at_most_200(admin, root, upstream):
+    admin.mount(root, "http", endpoint=upstream.url, tools=[http_tool(f"many{n}") for n in range(201)])
+    for options, size in [({}, 10), ({"limit": 0}, 10), ({"limit": 200}, 200), ({"limit": 201}, 200)]:
+        page = admin.search("many", pathPrefix=root, **options)
+        assert (len(page["items"]), "cursor" in page) == (size, True)
+
+
+@pytest.mark.parametrize(
+    ("description", "query"),
+    [("查询订单状态", "我的订单"), ("注文をしらべます", "しらべたい"), ("주문상태를 조회", "상태확인")],
+)
+def test_words_without_spaces_match_by_fragments_and_nothing_is_translated(
+    admin, root, upstream, description, query
+):
+    admin.mount(root, "http", endpoint=upstream.url, tools=[http_tool("x", description=description)])
+    assert len(admin.search(query, pathPrefix=root)["items"]) == 1
+    assert admin.search("order", pathPrefix=root) == {"items": []}
 
 
 def test_a_search_cursor_is_bound_to_its_query_and_the_index(admin, web, root):

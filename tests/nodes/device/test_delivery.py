@@ -48,6 +48,21 @@ def test_what_cannot_be_delivered_is_refused(admin, jobs, root, path, body, head
     assert error_of(admin.post(f"device/{root}/{path}", body, **headers)) == (400, "invalid_argument")
 
 
+def test_what_queueing_takes_is_ignored_where_nothing_can_be_queued(admin, device, jobs, meanwhile):
+    key = {"x-tb-idempotency-key": "k" * 256}
+    reply = meanwhile(lambda: admin.post(f"{jobs}/either?ttlSeconds=0", {"~delivery": "realtime"}, **key))
+    device.answer()
+    assert reply.result().status == 200
+
+
+def test_an_idempotency_key_is_its_owners(admin, jobs):
+    def operation(owner):
+        client, key = admin.mint(allow("device/**"), owner=owner), {"x-tb-idempotency-key": "k" * 255}
+        return client.post(f"{jobs}/later", {"~delivery": "mailbox"}, **key).json["operationId"]
+
+    assert operation("ann") == operation("ann") != operation("bob")
+
+
 def test_fallback_queues_only_what_was_not_sent(admin, device, jobs, root, meanwhile):
     reply = meanwhile(admin.post, f"{jobs}/either", {"~delivery": "fallback"})
     device.send("result", id=device.receive()["id"], ok=False, error=REFUSED)

@@ -18,6 +18,7 @@ def test_a_hello_mounts_the_shell_the_files_and_the_listed_nodes(admin, device, 
     assert ready == {"type": "ready", "mountPath": f"device/{root}"}
     top = f"device/{root}"
     assert admin.help(top)["node"]["description"].endswith(" (online)")
+    assert admin.get(f"{top}/~tree").json["online"] is True
     assert children(admin, top) == ["fs", "jobs", "shell", "web"]
     [run] = admin.help(f"{top}/shell")["cmds"]
     assert (run["name"], run["effect"], run["confirm"], "git" in run["h"]) == (
@@ -53,9 +54,10 @@ def test_the_first_result_counts_and_an_error_keeps_its_code(admin, device, root
     device.hello(tools("jobs", "build"))
     reply = meanwhile(admin.post, f"device/{root}/jobs/build")
     id = device.receive()["id"]
-    device.send("result", id=id, ok=False, error={"code": "conflict", "message": "Busy", "retryable": False})
+    device.send("result", id=id, ok=False, error={"code": "conflict", "message": "Busy", "retryable": True})
     device.send("result", id=id, ok=True, value=1)
-    assert error_of(reply.result()) == (409, "conflict")
+    # Only three codes may be retryable, whatever a device says.
+    assert (error_of(reply.result()), reply.result().json["retryable"]) == ((409, "conflict"), False)
     device.send("ping")
     assert device.socket.recv(30) == '{"type":"pong"}'
 
