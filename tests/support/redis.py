@@ -14,9 +14,11 @@ URL_VARIABLE = "REDIS_URL"
 class Redis:
     """It keeps its port when started again, and nothing else."""
 
-    def __init__(self, directory):
-        self.directory, self.port = directory, free_port()
-        self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}"
+    def __init__(self, directory, pem=None):
+        """With `pem`, a key and its certificate for `localhost`, it speaks only TLS."""
+        self.directory, self.port, self._pem = directory, free_port(), pem
+        scheme, host = ("rediss", "localhost") if pem else ("redis", "127.0.0.1")
+        self.url = f"{scheme}://:{PASSWORD}@{host}:{self.port}"
         directory.mkdir(parents=True, exist_ok=True)
 
     def __enter__(self):
@@ -28,6 +30,9 @@ class Redis:
 
     def start(self):
         options = ["--port", str(self.port), "--bind", "127.0.0.1", "--save", "", "--requirepass", PASSWORD]
+        if self._pem:
+            options += ["--port", "0", "--tls-port", str(self.port), "--tls-auth-clients", "no"]
+            options += ["--tls-cert-file", self._pem, "--tls-key-file", self._pem]
         with (self.directory / "log").open("ab") as log:
             command = [PROGRAMS / "redis/bin/redis-server", *options]
             self.process = subprocess.Popen(command, cwd=self.directory, stdout=log, stderr=log)

@@ -33,6 +33,7 @@ from xwbridge.wire.websocket import why_unreachable
 Stream = Callable[[int, Headers], Callable[[bytes], object] | None]
 
 IDLE_CONNECTIONS_PER_HOST = 64
+BAD_CERTIFICATE = "its TLS certificate is not trusted, has expired, or is for another name"
 # Firewalls refuse a request that names no client, and one that names no encoding accepts them all.
 _USUAL_HEADERS = {"User-Agent": f"xwbridge/{__version__}", "Accept-Encoding": "identity"}
 
@@ -135,14 +136,14 @@ def _translate(failure: Failure) -> Failure:
         raise Forbidden(str(problem))
     if isinstance(problem, RequestNotSent):
         raise NotSent("the connection was lost before the request was sent")
-    if any(map(_is_bad_certificate, causes)):
-        raise NotSent("its TLS certificate is not trusted, has expired, or is for another name")
+    if any(map(is_bad_certificate, causes)):
+        raise NotSent(BAD_CERTIFICATE)
     if len(causes) > 1:
         raise Disconnected("the connection was lost before the answer was complete")
     return failure
 
 
-def _is_bad_certificate(cause: Failure) -> bool:
+def is_bad_certificate(cause: Failure) -> bool:
     return bool(
         cause.check(VerificationError) or (cause.check(SSL.Error) and "verify failed" in str(cause.value))
     )

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import eventually
+from tests.support.certificates import self_signed
 from tests.support.cluster import Replicas, shared_services
 from tests.support.daemon import ADMIN_KEY, APP_KEY
 from tests.support.htbp import Client, allow, error_of, http_tool, ok
@@ -136,3 +137,16 @@ def test_a_wrong_redis_password_is_reported_and_stops_nothing(start_daemon, post
     assert checks(daemon)["redis"] is False
     revoke_back_and_forth(daemon, daemon)
     assert "password-for-tests" not in daemon.log
+
+
+def test_redis_over_tls_needs_a_trusted_certificate(start_daemon, postgres, tmp_path):
+    with Redis(tmp_path / "redis", pem := self_signed(tmp_path)) as redis:
+        env, settings = shared_services(postgres, redis)
+        trusting = start_daemon(env=env | {"SSL_CERT_FILE": str(pem)}, **settings)
+        eventually(lambda: checks(trusting)["redis"])
+        redis.restart()
+        eventually(lambda: checks(trusting)["redis"])
+
+        wary = start_daemon(env=env, **settings)
+        eventually(lambda: "certificate" in wary.log)
+        assert (checks(wary)["redis"], "could not auth" in wary.log) == (False, False)

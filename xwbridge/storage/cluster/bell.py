@@ -9,8 +9,10 @@ from twisted.internet.defer import Deferred, fail, gatherResults
 from twisted.internet.endpoints import HostnameEndpoint, wrapClientTLS
 from twisted.internet.ssl import optionsForClientTLS
 from twisted.logger import Logger
+from twisted.python.failure import Failure
 
 from xwbridge.config import ConfigError
+from xwbridge.wire.http import BAD_CERTIFICATE, is_bad_certificate
 
 CHANNEL = "xwbridge:news"
 TIMEOUT_SECONDS = 3
@@ -19,7 +21,14 @@ RETRY_SECONDS = 0.5
 log = Logger()
 
 
-class _Listener(txredisapi.SubscriberProtocol):  # type: ignore[misc]
+class _Connection(txredisapi.RedisProtocol):  # type: ignore[misc]
+    def connectionLost(self, why: Failure) -> None:
+        if is_bad_certificate(why):  # The library would blame the password, or say nothing.
+            self.factory.connectionError(f"Redis error: {BAD_CERTIFICATE}")
+        super().connectionLost(why)
+
+
+class _Listener(_Connection, txredisapi.SubscriberProtocol):  # type: ignore[misc]
     def messageReceived(self, pattern: str | None, channel: str, message: str) -> None:
         self.factory.on_ring(message)
 
@@ -27,6 +36,7 @@ class _Listener(txredisapi.SubscriberProtocol):  # type: ignore[misc]
 class _Factory(txredisapi.RedisFactory):  # type: ignore[misc]
     """One connection, kept up for good."""
 
+    protocol = _Connection
     initialDelay = maxDelay = RETRY_SECONDS
     _refused = False
 
