@@ -1,15 +1,19 @@
 """What a transaction may rely on, whichever the database."""
 
+import os
+import signal
 import threading
+from contextlib import closing
 
 import pytest
 from pytest_twisted import ensureDeferred
 from sqlalchemy import func, select, text
 from twisted.internet import reactor
-from twisted.internet.defer import gatherResults
+from twisted.internet.defer import DeferredList, gatherResults
+from twisted.internet.task import deferLater
 
-from tests.support import free_port
-from tests.support.postgres import PASSWORD, USER
+from tests.support import free_port, processes
+from tests.support.postgres import PASSWORD, USER, Postgres
 from xwbridge.config import ConfigError
 from xwbridge.storage import bulk
 from xwbridge.storage.database import CommitUnknown, Database, StorageFailure
@@ -120,3 +124,26 @@ def test_a_url_that_does_not_work_gives_its_cause_and_no_password(tmp_path, post
     with pytest.raises(ConfigError, match=cause) as refusal:
         Database(reactor, tmp_path, url)
     assert PASSWORD not in str(refusal.value)
+
+
+@pytest.mark.programs
+@ensureDeferred
+async def test_a_frozen_server_fails_all_that_wait_for_it_and_is_used_again_once_it_thaws(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("xwbridge.storage.postgres.ANSWER_SECONDS", 2)
+    with Postgres() as server, closing(Database(reactor, tmp_path, server.new_database())) as database:
+        await database.write(add)
+        family = [server.process.pid, *processes.descendants(server.process.pid)]
+        for pid in family:
+            os.kill(pid, signal.SIGSTOP)
+        try:
+            # With a try at connecting for each, these would take ten minutes.
+            outcomes = await DeferredList([database.write(add) for _ in range(200)], consumeErrors=True)
+        finally:
+            for pid in family:
+                os.kill(pid, signal.SIGCONT)
+        assert {failure.type for _, failure in outcomes} == {StorageFailure}
+        await deferLater(reactor, 1)
+        await database.write(add)
+        assert await database.read(count) == 2

@@ -1,10 +1,11 @@
 """PostgreSQL, made to behave as SQLite does: one writer at a time, snapshot reads, and any text."""
 
 import re
+import time
 from typing import Any
 
 import psycopg
-from psycopg.abc import Buffer
+from psycopg.abc import Buffer, PQGen
 from psycopg.adapt import Dumper, Loader
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import NullPool, create_engine
@@ -13,6 +14,11 @@ from xwbridge.config import ConfigError
 
 #: The advisory lock that each write holds. It spells "xwbridge".
 WRITE_LOCK = 0x7877627269646765
+
+#: The server ends any statement sooner, unless it is frozen. Its kernel would answer keep-alives for ever.
+ANSWER_SECONDS, ANSWER_SECONDS_AT_START = 35, 660
+#: After a connect has timed out, those that queued behind it fail without trying.
+_HOPELESS_SECONDS = 0.5
 
 #: A URL may set these otherwise. They bound the wait for a server that has vanished.
 _CONNECTION = {
@@ -57,6 +63,7 @@ class Postgres:
         if not re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
             raise ConfigError('the port of the database URL is no number; write a "/" in its password as %2F')
         self._options: dict[str, Any] = {**_CONNECTION, **given, "client_encoding": "UTF8"}
+        self._hopeless_until = 0.0
         self.engine = create_engine(
             "postgresql+psycopg://",
             creator=self._connect,
@@ -72,12 +79,43 @@ class Postgres:
         return said or str(error).partition("\n")[0], said or "PostgreSQL cannot be reached"
 
     def _connect(self) -> psycopg.Connection[Any]:
-        connection = psycopg.connect(autocommit=True, **self._options)
+        if time.monotonic() < self._hopeless_until:
+            raise psycopg.errors.ConnectionTimeout("connection timeout expired")
+        try:
+            connection = _Connection.connect(autocommit=True, **self._options)
+        except psycopg.errors.ConnectionTimeout:
+            self._hopeless_until = time.monotonic() + _HOPELESS_SECONDS
+            raise
         connection.execute(_SESSION)
         connection.adapters.register_dumper(str, _TextDumper)
         for kind in ("text", "varchar"):
             connection.adapters.register_loader(kind, _TextLoader)
         return connection
+
+
+class _Connection(psycopg.Connection[Any]):
+    """Hangs up on a server that takes longer than `patience` over one statement."""
+
+    patience: float = ANSWER_SECONDS
+
+    def execute(self, query: Any, *args: Any, **options: Any) -> Any:
+        self.patience = ANSWER_SECONDS_AT_START if query == Postgres.begin_start else ANSWER_SECONDS
+        return super().execute(query, *args, **options)
+
+    def wait(self, gen: PQGen[Any], *args: Any, **options: Any) -> Any:
+        return super().wait(self._watched(gen), *args, **options)
+
+    def _watched(self, exchange: PQGen[Any]) -> PQGen[Any]:
+        """psycopg resumes this ten times a second, also while the socket is silent."""
+        deadline = time.monotonic() + self.patience
+        try:
+            wanted = next(exchange)
+            while time.monotonic() < deadline:
+                wanted = exchange.send((yield wanted))
+        except StopIteration as done:
+            return done.value
+        self.pgconn.finish()
+        raise psycopg.OperationalError(f"no answer within {self.patience:g} s")
 
 
 class _TextDumper(Dumper):
