@@ -185,3 +185,19 @@ def test_help_imports_no_subcommand():
     )
     assert "device" in shown.stdout
     assert "twisted" not in shown.stderr
+
+
+@pytest.mark.slow
+def test_a_queued_command_waits_while_the_device_runs_all_that_it_may(start_daemon, tmp_path):
+    admin, notes = Client(start_daemon(devices={"lease_seconds": 1})), tmp_path / "notes"
+    notes.touch()
+    commands = {"linger": NOTE_AND_WAIT, "quick": {"command": ["echo", "ran"]}}
+    with RealDevice(admin, tmp_path / "device", "pi", commands=commands, concurrency=33):
+        running = [enqueue(admin, "device/pi/run/linger", args=[str(notes)]) for _ in range(32)]
+        eventually(lambda: notes.read_text().count("started") == 32, 90)
+        assert "running 32 commands" in admin.post("device/pi/run/quick", {"~delivery": "realtime"}).text
+        waiting = enqueue(admin, "device/pi/run/quick")
+        eventually(lambda: ok(manage(admin, "get", waiting))["attempt"] > 1)
+        for operation in running:
+            ok(manage(admin, "cancel", operation))
+        assert ended(admin, waiting)["result"]["stdout"] == "ran\n"

@@ -17,7 +17,7 @@ from xwbridge.cli.device.settings import DeviceSettings
 from xwbridge.nodes.device.mailbox import shapes
 from xwbridge.nodes.device.mailbox.shapes import MAX_PAYLOAD_BYTES, Assignment, Outcome
 from xwbridge.nodes.device.mailbox.states import Ending
-from xwbridge.tree.errors import ErrorBody, HtbpError
+from xwbridge.tree.errors import ErrorBody, HtbpError, NotDispatched
 from xwbridge.wire.waiting import Latch, spawn
 
 #: How long a stopping device waits for what is running.
@@ -122,6 +122,8 @@ class Drain(Service):
             result = await self._offer.run(command, operation.arguments, operation.caller)
         except CancelledError:
             return _ending("result_unknown", "It was cancelled while it ran")
+        except NotDispatched:
+            return None
         except HtbpError as error:
             cut_off = error.code == "unavailable" and not error.retryable
             return Outcome("result_unknown" if cut_off else "failed", error=error.body)

@@ -13,7 +13,7 @@ from xwbridge.cli.device.files import Files
 from xwbridge.cli.device.settings import CommandSettings
 from xwbridge.nodes.device.handlers import Exec
 from xwbridge.tree.commands import Arguments, Call, Command, schema_of
-from xwbridge.tree.errors import denied, invalid, parse, unavailable
+from xwbridge.tree.errors import NotDispatched, denied, invalid, parse, unavailable
 from xwbridge.wire import json
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.process import Child, Confinement, child_environment, launch
@@ -120,7 +120,7 @@ class Programs:
 
     def _start(self, command: list[str], settings: CommandSettings, directory: Path, limit: int) -> _Captured:
         if self._running >= MAX_RUNNING:
-            raise unavailable(f"The device is running {MAX_RUNNING} commands already", retryable=True)
+            raise NotDispatched(f"the device is running {MAX_RUNNING} commands already")
         child = _Captured(self._reactor, limit)
         confinement = Confinement.ANY if settings.confined else Confinement.NONE
         try:
