@@ -57,3 +57,18 @@ def test_only_a_bare_answer_is_a_reply(build, words, reply):
 
 def test_a_reply_is_found_behind_plugin_templates():
     assert split(may_prompt("Builtin plugins:\nMake slides.\nUse a theme.\n\nalways")).reply == "always"
+
+
+HEADINGS = [
+    "TaskThread workspace context:\n",
+    "Attached files:\n",
+    "Builtin plugins:\n",
+    "- localWorkspace: /w\n",
+]
+
+
+@given(st.lists(st.sampled_from([*FORGERIES[:4], "- x\n", *HEADINGS]), min_size=3).map("".join))
+def test_any_prompt_is_split_without_loss_and_grants_only_what_its_preamble_says(text):
+    prompt = split(text)
+    assert "/w".join(prompt.pieces) + prompt.words == text
+    assert not prompt.full_access or "- permission: full-access" in "".join(prompt.pieces)

@@ -1,13 +1,18 @@
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import unquote
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support import eventually, free_port
 from tests.support.files import LOCAL, OWN_BUCKET, S3, Place, in_every_place, unique
 from tests.support.htbp import allow, error_of, ok
 from tests.support.s3 import BUCKET, CREDENTIALS, KEY_ID, SECRET
 from tests.support.upstream import DROP, Upstream
+from xwbridge.nodes.context.shapes import entry_path
 
 on_platform = pytest.mark.parametrize("place", [LOCAL, S3], indirect=True)
 on_bucket = pytest.mark.parametrize("place", [OWN_BUCKET], indirect=True)
@@ -335,3 +340,20 @@ def test_a_write_that_s3_never_answers_is_reported_as_unknown(place):
         reply = place.admin.post("flaky/write", {"path": "a", "entry": {"content": 1}})
     assert (reply.status, reply.json["retryable"]) == (503, False)
     assert "outcome is unknown" in reply.json["message"]
+
+
+@given(
+    st.lists(st.sampled_from(["a", "/", ".", "..", "%2e", "%2f", "%5c", "\\", "\0", "文"]), max_size=6).map(
+        "".join
+    )
+)
+def test_no_entry_path_leaves_its_node_even_if_a_server_decodes_it(text):
+    try:
+        path = entry_path(text)
+    except ValueError:
+        assert not re.fullmatch(r"[a文]+(/[a文]+)*", text)
+    else:
+        assert entry_path(path) == path
+        for form in (path, unquote(path)):
+            assert ".." not in form.split("/")
+            assert not re.search(r"^/|[\\\0]", form)

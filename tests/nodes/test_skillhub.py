@@ -1,4 +1,5 @@
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -194,3 +195,12 @@ def test_line_endings_and_a_bom_never_change_the_outcome(block):
 
     clean = f"---\n{block}\n---\n"
     assert outcome("\ufeff" + clean.replace("\n", "\r\n")) == outcome(clean)
+
+
+@given(
+    st.text(st.characters(codec="utf-8")), st.sampled_from([None, "'", '"', "|", ">"]), st.integers(20, 90)
+)
+def test_any_description_is_read_as_yaml_wrote_it(description, style, width):
+    block = yaml.safe_dump({"description": description, "name": "a"}, default_style=style, width=width)
+    found = read_front_matter(f"---\n{block}---\nname: b")
+    assert (found.name, found.description) == ("a", description.strip())

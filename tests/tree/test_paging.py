@@ -36,3 +36,14 @@ def test_a_cursor_is_for_one_listing(pager):
     cursor = pager.page("things", PageOptions(limit=1), "ab", str).cursor
     with pytest.raises(HtbpError, match="start again"):
         pager.page("others", PageOptions(cursor), "ab", str)
+
+
+@given(st.text(), st.text(min_size=1, max_size=3), st.integers(0, 60), st.integers(0, 60))
+def test_a_cursor_gives_back_its_position_and_an_edited_one_is_refused(
+    pager, position, inserted, at, removed
+):
+    cursor = pager.cursor("things", position)
+    assert pager.position("things", PageOptions(cursor)) == position
+    if (edited := cursor[:at] + inserted + cursor[at + removed :]) != cursor:
+        with pytest.raises(HtbpError, match="start again"):
+            pager.position("things", PageOptions(edited))

@@ -44,7 +44,7 @@ class EventFramer:
         events = []
         for line in self._lines.feed(self._with_lf_only(data)):
             line = line.removeprefix(BOM_UTF8)
-            if line.startswith(b"data:"):
+            if line.startswith(b"data:") or line == b"data":
                 self._data += line[5:].removeprefix(b" ") + b"\n"
                 if len(self._data) > self._limit:
                     raise TooLong(self._limit)
