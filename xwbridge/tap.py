@@ -76,6 +76,7 @@ from xwbridge.storage.blobs_spool import Spool
 from xwbridge.storage.cluster import Cluster
 from xwbridge.storage.cluster.replica import CHANNEL_PATH, Replica
 from xwbridge.storage.database import Database
+from xwbridge.storage.reserve import DiskWatch
 from xwbridge.storage.s3.bucket import configured_bucket
 from xwbridge.storage.s3.client import S3Client
 from xwbridge.storage.workers import Workers
@@ -243,7 +244,7 @@ class _Wiring:
         )
         cleaning = Periodic(reactor, self.store.uploads.clean_up, at_once=True)
         self.live.watch(lambda now: cleaning.every(now.store_cleanup_interval_sec))
-        self._run(self.buckets.backends, cleaning)
+        self._run(DiskWatch(reactor, self.files, database, self.data_dir), self.buckets.backends, cleaning)
 
     def grow_tree(self) -> None:
         reactor, database, vault, devices = self.reactor, self.database, self.vault, self.settings.devices

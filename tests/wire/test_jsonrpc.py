@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from twisted.internet.task import Clock
 
 from xwbridge.wire.channel import Channel, Disconnected
+from xwbridge.wire.json import more_values_than
 from xwbridge.wire.jsonrpc import Handler, NoAnswer, Peer, RpcError, ServingPeer
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=5)
@@ -79,3 +80,35 @@ def test_no_input_breaks_a_server_or_draws_two_replies(message):
     peer.receive(message)
     assert len(peer.channel.sent) <= 1
     assert all(reply.get("error", {}).get("code") != -32603 for reply in peer.channel.sent)
+
+
+@given(st.integers(-(2**70), 2**70) | st.text(st.characters(codec="utf-8")), st.integers(0, 3))
+def test_a_request_draws_one_reply_with_its_own_id(request_id, indent):
+    _, peer = peer_with_echo(ServingPeer)
+    peer.receive(json.dumps({"params": {"a": 1}, "method": "echo", "id": request_id}, indent=indent).encode())
+    assert peer.channel.sent == [{"jsonrpc": "2.0", "id": request_id, "result": {"a": 1}}]
+
+
+@given(st.permutations(range(5)), st.lists(FRAMES, max_size=5))
+def test_answers_in_any_order_and_among_any_noise_reach_their_own_calls(order, noise):
+    _, peer = peer_with_echo()
+    calls = [peer.call("ask", {}, int, 5) for _ in order]
+    for frame in noise:
+        if frame.get("id") not in range(1, 6) or frame.get("method") is not None:
+            peer.receive(json.dumps(frame).encode())
+    for number in order:
+        peer.receive(b'{"id": %d, "result": %d}' % (number + 1, number))
+    assert list(map(outcome, calls)) == list(range(5))
+
+
+def values_in(value):
+    """An empty array or object counts twice."""
+    if isinstance(value, list | dict):
+        return 1 + (sum(map(values_in, value.values() if isinstance(value, dict) else value)) or 1)
+    return 1
+
+
+@given(VALUES, st.text(',[{"\\'), st.integers(1, 12))
+def test_values_are_counted_as_a_parser_would_and_not_inside_text(value, text, most):
+    message = {text: [value, text]}
+    assert bool(more_values_than(most).match(json.dumps(message).encode())) == (values_in(message) > most)

@@ -13,6 +13,7 @@ from xwbridge.agents import files
 from xwbridge.agents.records import Artifact, Result
 from xwbridge.agents.workspaces import Workspace, Workspaces
 from xwbridge.storage.blobs import Blob, Blobs
+from xwbridge.storage.reserve import require_room
 from xwbridge.storage.workers import Workers
 
 MAX_FILES = 200
@@ -103,6 +104,7 @@ class Artifacts:
 
     def _snapshot(self, directory: Path, path: str, size: int) -> tuple[BinaryIO, str]:
         """A command that the agent left running may still be writing the file."""
+        require_room(self._scratch, size)
         digest = hashlib.sha256()
         with files.open_beneath(directory, path) as file:
             copy = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115

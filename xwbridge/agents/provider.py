@@ -48,6 +48,8 @@ class Task:
     model: str = ""
     thinking: Thinking = ""
     agent_id: str = ""
+    #: Whose it is, for sharing out what is scarce.
+    owner: str = ""
 
 
 @frozen(kw_only=True)

@@ -99,4 +99,5 @@ def task_for(
         model=turn.request.model,
         thinking=turn.request.thinking,
         agent_id=turn.request.agent_id,
+        owner=turn.session.owner,
     )

@@ -213,26 +213,27 @@ class Session:
         result.last_seq, _ = self.feed.add(turn.origin, StatusUpdate(result.status))
         turn.phase = Phase.CONCLUDED
         try:
-            await self._save_result((results, (self.key, turn.number, json.encode(result))))
+            await self._save_result((results, (self.key, turn.number, json.encode(result))), turn.stored)
         except StorageFailure as error:
             result.status, result.code = "failed", "STORAGE_FAILED"
             result.error = f"The result could not be saved: {error}" if turn.stored else result.error
         tally.concluded(turn, self.owner, self.id)
         turn.end()
 
-    async def _save_result(self, write: Write) -> None:
+    async def _save_result(self, write: Write, acknowledged: bool) -> None:
         """One that cannot be saved now is tried again, or its turn would seem to run for ever."""
         try:
             await self.feed.commit(self._row(), write)
         except StorageFailure:
-            if self._unsaved < MAX_QUEUED_TURNS:
+            if acknowledged or self._unsaved < MAX_QUEUED_TURNS:
                 self._unsaved += 1
-                self._clock.callLater(RESAVE_SECONDS, self._save_result_again, write)
+                self._clock.callLater(RESAVE_SECONDS, self._save_result_again, write, acknowledged)
             raise
 
-    def _save_result_again(self, write: Write) -> None:
+    def _save_result_again(self, write: Write, acknowledged: bool) -> None:
         self._unsaved -= 1
-        Deferred.fromCoroutine(self._save_result(write)).addErrback(lambda f: f.trap(StorageFailure))
+        saving = Deferred.fromCoroutine(self._save_result(write, acknowledged))
+        saving.addErrback(lambda failure: failure.trap(StorageFailure))
 
     async def _attach_files(self, turn: Turn, workspace: Workspace) -> None:
         result, state = turn.result, self.state

@@ -26,9 +26,11 @@ from xwbridge.agents.turn import Phase, Turn
 from xwbridge.storage.cluster import Cluster
 from xwbridge.storage.database import Database, StorageFailure
 from xwbridge.storage.workers import Batcher
+from xwbridge.wire.rations import Exhausted, Ration
 from xwbridge.wire.waiting import Latch, spawn
 
-MAX_BUSY_SESSIONS = 4096
+#: For each owner: turns that run or wait, and the size of their prompts and attachments.
+MAX_TURNS, MAX_TURNS_BYTES = 2048, 256 << 20
 CACHED_IDLE_SESSIONS = 1024
 #: How often to look for turns that nobody runs, in case a replica's end went unnoticed.
 ORPHAN_SECONDS = 30
@@ -61,6 +63,7 @@ class Sessions(Service):
         self._names = Names()
         self._recent: OrderedDict[Session, None] = OrderedDict()
         self._busy: dict[Session, None] = {}
+        self._ration = Ration("unfinished turns", MAX_TURNS, MAX_TURNS_BYTES)
         self._recovering: dict[Name, Latch[Any]] = {}
         self._visitors: Counter[Name] = Counter()
         self._orphan_search = LoopingCall(self._look_for_orphans)
@@ -127,10 +130,21 @@ class Sessions(Service):
             raise restarting()
         if session.closed:
             raise Refused("The session has just been closed", "SESSION_CLOSED")
-        if len(self._busy) >= MAX_BUSY_SESSIONS and session not in self._busy:
-            raise Refused(f"The bridge already runs {MAX_BUSY_SESSIONS} turns, its limit", "BRIDGE_BUSY")
+        if shortage := self._database.shortage:
+            raise Refused(f"The turn was not run: {shortage}", "STORAGE_FAILED")
+        owner, size = session.owner, _size_of(request, attachments)
+        try:
+            self._ration.take(owner, size)
+        except Exhausted as error:
+            raise Refused(str(error), "BRIDGE_BUSY") from None
         self._busy[session] = None
-        return session.submit(request, attachments)
+        try:
+            turn = session.submit(request, attachments)
+        except Refused:
+            self._ration.give_back(owner, size)
+            raise
+        turn.gone.listen(lambda _: self._ration.give_back(owner, size))
+        return turn
 
     def loaded(self, owner: str, session_id: str) -> Session | None:
         return self._known.get((owner, session_id))
@@ -242,3 +256,10 @@ class Sessions(Service):
         # The timeout cancels each wait, and the list then fires as usual.
         waits = [turn.ended.wait() for turn in self._turns()]
         await DeferredList(waits, consumeErrors=True).addTimeout(seconds, self._clock)
+
+
+def _size_of(request: Request, attachments: list[Attachment]) -> int:
+    size = len(request.words) + sum(map(len, (*request.preamble, *request.skills)))
+    if request.team:
+        size += sum(len(step.prompt) for step in request.team.steps)
+    return size + sum(len(file.content) for file in attachments) if attachments else size

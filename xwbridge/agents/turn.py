@@ -37,6 +37,7 @@ class Host(Protocol):
     """What a turn needs of its session."""
 
     key: int
+    owner: str
     workspace_name: str
     state: SessionState
     feed: Feed

@@ -18,6 +18,7 @@ from twisted.python.failure import Failure
 from xwbridge.agents import files
 from xwbridge.agents.provider import Attachment, TaskFailed
 from xwbridge.config import ConfigError
+from xwbridge.storage.reserve import DiskNearlyFull, require_room
 from xwbridge.storage.workers import Batcher, Workers
 
 MAX_COPY_FILES = 20_000
@@ -92,9 +93,12 @@ class Workspaces:
     async def copy_out(self, source: Workspace, target: Workspace) -> Workspace:
         """Copy all of `source` for one agent to work on. Returns `target`, with those files as old."""
         taken_ns = await self._next_tick()
-        await self._copy(
-            evolve(source, since_ns=0), lambda path, file, mode: _write(target, path, file, mode)
-        )
+
+        def place(path: str, file: BinaryIO, mode: int) -> None:
+            require_room(target.directory, os.fstat(file.fileno()).st_size)
+            _write(target, path, file, mode)
+
+        await self._copy(evolve(source, since_ns=0), place)
         return evolve(target, since_ns=await self._next_tick(), taken_ns=taken_ns)
 
     async def copy_back(self, copy: Workspace, original: Workspace, folder: str, *, merge: bool) -> list[str]:
@@ -191,7 +195,7 @@ class Workspaces:
 
         try:
             await self._workers.run(copy)
-        except OSError as error:
+        except (OSError, DiskNearlyFull) as error:
             raise _unusable(error) from None
 
 
@@ -211,6 +215,7 @@ def _run_each(jobs: list[Callable[[], Any]]) -> list[Any]:
 
 
 def _save(directory: Path, attachments: Sequence[Attachment]) -> tuple[Attachment, ...]:
+    require_room(directory, sum(len(file.content) for file in attachments))
     return tuple(
         evolve(file, path=files.add_file(directory, file.path, file.content)) for file in attachments
     )

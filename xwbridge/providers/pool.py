@@ -4,6 +4,7 @@ A retired process takes no new turn, and is stopped when its last one ends. Its 
 resumed elsewhere by their next turn. For a listener, read "connection" for "process".
 """
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
@@ -115,6 +116,9 @@ class Pool(Service, Generic[C]):
         self._dial, self._greet = dial, greet
         self._processes: list[_Process[C]] = []
         self._changed: Latch[None] = Latch()
+        #: By owner: how many turns have a place, and what those wait for that have none.
+        self._placed: Counter[str] = Counter()
+        self._lines: dict[str, Latch[None]] = {}
         self._has_started = False
 
     def startService(self) -> None:
@@ -139,8 +143,9 @@ class Pool(Service, Generic[C]):
     async def run(self, task: Task, turn: Callable[[C], Awaitable[T]]) -> T:
         """Give `turn` the process that holds the conversation, or one with room for it."""
         while (process := self._choose(task.conversation)) is None:
-            await self._changed.wait()
+            await self._lines.setdefault(task.owner, Latch()).wait()
         process.turns += 1
+        self._placed[task.owner] += 1
         process.cancel_idle_timer()
         try:
             if (former := self._home_of(task.conversation)) and former is not process:
@@ -150,6 +155,9 @@ class Pool(Service, Generic[C]):
             return await turn(client)
         finally:
             process.turns -= 1
+            self._placed[task.owner] -= 1
+            if not self._placed[task.owner]:
+                del self._placed[task.owner]
             self._review(process)
 
     def release(self, conversation: str, handle: str) -> Deferred[object]:
@@ -247,6 +255,10 @@ class Pool(Service, Generic[C]):
     def _announce_change(self) -> None:
         changed, self._changed = self._changed, Latch()
         changed.fire(None)
+        # A free place goes to the owner who has the fewest, however long another's line is.
+        for owner in sorted(self._lines, key=self._placed.__getitem__):
+            if line := self._lines.pop(owner, None):
+                line.fire(None)
 
     async def _until_empty(self) -> None:
         while self._processes:

@@ -58,6 +58,7 @@ class Backends(Service):
         transaction: Callable[[Connection, list[str]], T],
     ) -> T:
         """Store `contents`, then let `transaction` refer to their keys. If it raises, they go again."""
+        self._database.require_room()
         blobs = self[backend]
         keys = [f"files/{token_hex(1)}/{token_hex(16)}" for _ in contents]
         due = self._clock.seconds() + UNFINISHED_SECONDS

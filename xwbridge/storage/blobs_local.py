@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from twisted.logger import Logger
 
 from xwbridge.storage.blobs import Blob, NoSuchBlob, Sink
 from xwbridge.storage.database import StorageFailure
+from xwbridge.storage.reserve import require_room
 from xwbridge.storage.workers import Workers
 
 CHUNK_BYTES = 512 << 10
@@ -75,6 +76,10 @@ class Draft(io.BufferedRandom):
     def __init__(self, path: Path) -> None:
         super().__init__(io.FileIO(path, "x+", opener=_owner_only))
         self._path = path
+
+    def write(self, data: Any) -> int:
+        require_room(self._path.parent, len(data))
+        return super().write(data)
 
     def save_as(self, path: Path) -> int:
         self.flush()

@@ -58,6 +58,8 @@ class Database:
         """Raises `ConfigError` if the directory or database is in use, unusable, or from a newer release."""
         #: Whether other replicas may be using it too.
         self.shared = bool(url)
+        #: Why clients may store nothing new for now. `reserve.DiskWatch` sets it.
+        self.shortage = ""
         self._connections: dict[int, Connection] = {}
         self._complaint = ""
         self._writer = Workers(reactor, "database-writer", 1)
@@ -79,6 +81,11 @@ class Database:
     @property
     def pending_writes(self) -> int:
         return self._writer.unfinished
+
+    def require_room(self) -> None:
+        """Call it before a write that adds something at a client's wish."""
+        if self.shortage:
+            raise StorageFailure(self.shortage)
 
     def write(self, transaction: Transaction[P, T], *args: P.args, **kwargs: P.kwargs) -> Deferred[T]:
         """Fires once the commit is on disk. Writes run in order; cancelling stops only the wait."""

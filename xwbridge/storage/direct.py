@@ -1,5 +1,6 @@
 """A database that no daemon is serving from, as it is: nothing here creates or migrates one. All block."""
 
+import math
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from xwbridge.storage.database import StorageFailure, open_postgres
 from xwbridge.storage.schema.cluster import replicas
 from xwbridge.storage.schema.management import rings
+from xwbridge.storage.sqlite import cause_of
 from xwbridge.wire import json
 from xwbridge.wire.shapes import Shape
 
@@ -91,7 +93,7 @@ def _sqlite(path: Place, exclusive: bool) -> Iterator[Connection]:
     except DBAPIError as error:
         if not isinstance(error.orig, sqlite3.Error):  # From a transaction inside this one.
             raise
-        raise Unusable(f"{path.name}: {error.orig}") from None
+        raise Unusable(f"{path.name}: {cause_of(error.orig)}") from None
 
 
 @contextmanager
@@ -101,6 +103,7 @@ def _postgres(url: Place, exclusive: bool) -> Iterator[Connection]:
         with driver.engine.connect() as connection:
             connection.exec_driver_sql(driver.begin_write if exclusive else driver.begin_read)
             if exclusive:  # A copy takes as long as it takes.
+                connection.connection.driver_connection.patience = math.inf  # type: ignore[union-attr]
                 for limit in ("statement_timeout", "idle_in_transaction_session_timeout"):
                     connection.exec_driver_sql(f"SET LOCAL {limit} = 0")
             yield connection

@@ -13,6 +13,8 @@ _PRAGMAS = (
     "foreign_keys = ON",
     # Or each statement of many rows would write its undo log to a new file.
     "temp_store = MEMORY",
+    # Or the log would keep the size of the largest burst.
+    f"journal_size_limit = {64 << 20}",
 )
 
 
@@ -29,7 +31,13 @@ class Sqlite:
         )
 
     def explain(self, error: Exception) -> tuple[str, str]:
-        return str(error), str(error)
+        return cause_of(error), cause_of(error)
+
+
+def cause_of(error: BaseException) -> str:
+    """SQLite calls it an I/O error when there is no room for the index of its log."""
+    no_room = getattr(error, "sqlite_errorname", "") == "SQLITE_IOERR_SHMSIZE"
+    return "database or disk is full" if no_room else str(error)
 
 
 def _connect(path: Path) -> sqlite3.Connection:

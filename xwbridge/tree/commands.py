@@ -59,6 +59,8 @@ class Call:
     #: The scheme and host that the request came to, whatever `public_url` says.
     origin: Callable[[], str] | None = None
     queueing: Queueing = Queueing()
+    #: Of the request, which stays in memory until the call ends.
+    size: int = 0
 
 
 @frozen(kw_only=True)

@@ -1,7 +1,7 @@
-"""Lets the calls in flight finish when the daemon stops."""
+"""Counts the calls in flight: to bound them, and to let them finish when the daemon stops."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from twisted.application.service import IService, MultiService
@@ -9,10 +9,13 @@ from twisted.internet.defer import Deferred, TimeoutError
 from twisted.internet.task import deferLater
 from twisted.logger import Logger
 
-from xwbridge.tree.errors import NotDispatched
+from xwbridge.tree.errors import HtbpError, NotDispatched
+from xwbridge.wire.rations import Exhausted, Ration
 from xwbridge.wire.waiting import Latch
 
 FLUSH_SECONDS = 0.1
+#: For each owner: calls in flight, and the size of their requests.
+MAX_CALLS, MAX_CALLS_BYTES = 2048, 256 << 20
 
 log = Logger()
 
@@ -23,6 +26,20 @@ class InFlight:
     def __init__(self) -> None:
         self.count = 0
         self._done: Latch[None] | None = None
+        self._ration = Ration("calls in flight", MAX_CALLS, MAX_CALLS_BYTES)
+
+    @contextmanager
+    def rationed(self, owner: str, size: int) -> Iterator[None]:
+        """For a call that comes from a client, and not from a replica that has counted it."""
+        try:
+            self._ration.take(owner, size)
+        except Exhausted as error:
+            raise HtbpError("rate_limited", str(error), retryable=True) from None
+        try:
+            with self:
+                yield
+        finally:
+            self._ration.give_back(owner, size)
 
     def __enter__(self) -> None:
         if self._done:

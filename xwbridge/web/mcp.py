@@ -32,7 +32,9 @@ class McpResource(HtbpResource):
 
     def render(self, request: Request) -> int:
         view, exchange = _view(request.uri.partition(b"?")[2]), _Exchange(self._clock, request)
-        call = Call(request.key, lambda: request.base_url, origin=lambda: request.own_origin)
+        call = Call(
+            request.key, lambda: request.base_url, origin=lambda: request.own_origin, size=len(request.body)
+        )
         peer = exchange.peer = McpPeer(self._clock, exchange, self._projection, view, call, exchange.header)
         peer.receive(request.body)
         if peer.notified:

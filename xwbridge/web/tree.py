@@ -103,7 +103,7 @@ class TreeResource(HtbpResource):
     async def _call(self, request: Request, target: _Target) -> None:
         if remote := self._remotes.at(target.path):
             remote.require_call(request.key, target.path)
-            with self._tree.in_flight:
+            with self._tree.in_flight.rationed(request.key.owner, len(request.body)):
                 await forward(request, remote, remote.target(target.path))
             return
         command = await self._tree.resolve(request.key, target.path)
@@ -195,7 +195,9 @@ class TreeResource(HtbpResource):
 
 
 def _caller(request: Request) -> Call:
-    return Call(request.key, lambda: request.base_url, origin=lambda: request.own_origin)
+    return Call(
+        request.key, lambda: request.base_url, origin=lambda: request.own_origin, size=len(request.body)
+    )
 
 
 def _queueing(request: Request) -> Queueing:

@@ -15,6 +15,9 @@ _BOM = b"\xef\xbb\xbf"
 # Escaped backslashes and whole pairs match first, so the group only ever holds half a pair.
 _SURROGATES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 
+#: In one request. Decoded, a value of three bytes can take a hundred.
+MAX_VALUES = 2_000_000
+
 
 class Malformed(ValueError):
     """The bytes are not JSON."""
@@ -27,6 +30,18 @@ class Mismatch(ValueError):
 def decode(data: bytes | msgspec.Raw, shape: type[T]) -> T:
     """Raises `Malformed` or `Mismatch`."""
     return decoder(shape)(data)
+
+
+def check_values(data: bytes) -> None:
+    """Raises `Malformed`. For a client's whole request, before any of it is decoded."""
+    suspect = len(data) > 2 * MAX_VALUES and sum(map(data.count, b",[{")) >= MAX_VALUES
+    if suspect and more_values_than(MAX_VALUES).match(data):
+        raise Malformed(f"a request holds at most {MAX_VALUES} JSON values")
+
+
+def more_values_than(most: int) -> re.Pattern[bytes]:
+    """Outside strings, a comma or an opening bracket stands before each value but the first."""
+    return re.compile(rb'(?:(?:[^"\[{,]++|"(?:[^"\\]++|\\.)*+")*+[\[{,]){%d}+' % most)
 
 
 def decoder(shape: type[T]) -> Callable[[bytes | msgspec.Raw], T]:

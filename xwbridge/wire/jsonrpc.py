@@ -252,5 +252,13 @@ class Peer:
 class ServingPeer(Peer):
     """Our end of a connection that a client opened. What cannot be read gets an error."""
 
+    def receive(self, message: bytes) -> None:
+        try:
+            json.check_values(message)
+        except json.Malformed as error:
+            self.unreadable(message, None, RpcError(INVALID_REQUEST, f"Invalid request: {error}"))
+        else:
+            super().receive(message)
+
     def unreadable(self, message: bytes, request_id: RequestId, error: RpcError) -> None:
         self.refuse(request_id, error)

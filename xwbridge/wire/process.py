@@ -15,9 +15,12 @@ from twisted.python.failure import Failure
 from xwbridge.wire import keeper
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Channel, Disconnected
 from xwbridge.wire.framing import LineFramer, TooLong
+from xwbridge.wire.internals.sockets import unsent_bytes
 from xwbridge.wire.waiting import Latch
 
 STDERR_TAIL_BYTES = 4096
+#: Calls to a wedged program time out, but what they wrote would stay.
+MAX_UNREAD_BYTES = 512 << 20
 _DRAIN_SECONDS = 1
 _PR_SET_DUMPABLE = 4
 
@@ -71,6 +74,8 @@ class Child(Channel, ProcessProtocol):
         self._stderr = b""
 
     def send(self, message: bytes) -> None:
+        if (stdin := self.transport.pipes.get(0)) and unsent_bytes(stdin) > MAX_UNREAD_BYTES:
+            self.close(f"it has left over {MAX_UNREAD_BYTES >> 20} MiB of its input unread")
         if not self.closed.fired:
             # JSON that a caller sent goes on as it came, and its line breaks would start new messages.
             self.transport.write(message.replace(b"\n", b" ").replace(b"\r", b" ") + b"\n")

@@ -80,6 +80,7 @@ class Store(Handler):
         longest = self._tunables().store_share_ttl_sec
         if (seconds := arguments.ttl_sec or longest) > longest:
             raise invalid(f"`ttlSec` may be at most {longest}")
+        self._database.require_room()
         id, expires_at = token_urlsafe(18), self._clock.seconds() + seconds
         if not await self._database.write(objects.share_txn, call.key.owner, arguments.id, id, expires_at):
             raise _absent()

@@ -59,6 +59,7 @@ class Uploads:
 
     async def create(self, declared: Declaration, uploader: str | Capability, origin: str) -> object:
         """`uploader` is a key's owner, or a device call."""
+        self._database.require_room()
         new = self._new_object(declared, uploader)
         stored = await self._database.write(_create_txn, new, self._tunables())
         now = self._clock.seconds()

@@ -73,6 +73,8 @@ class Mailbox:
         return bool(id and await self._step(lambda connection, now: rows.earlier_txn(connection, id)))
 
     async def enqueue(self, letter: Letter) -> Status:
+        if self._database.shortage and not await self.holds(letter):
+            raise StorageFailure(self._database.shortage)
         arguments = _within_limit(json.encode(letter.arguments), "arguments")
         id, now, fingerprint = f"dop_{token_urlsafe(18)}", self._clock.seconds(), b""
         if letter.idempotency_key:
