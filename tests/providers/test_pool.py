@@ -72,3 +72,11 @@ def test_known_agents_are_found_on_the_path_in_order(tmp_path, monkeypatch):
     assert found == [("codex", ("codex", "app-server")), ("hermes", ("hermes", "acp"))]
     monkeypatch.setenv("OPENCLAW_GATEWAY_TOKEN", "token")
     assert list(known.installed()) == ["codex", "hermes", "openclaw"]
+
+
+def test_a_program_may_be_named_from_the_home_directory(start_daemon, tmp_path):
+    python, *arguments = scripted_agent.settings(tmp_path / "agent")["command"]
+    (tmp_path / "python").symlink_to(python)
+    providers = {"mine": {"protocol": "acp", "command": ["~/python", *arguments]}}
+    daemon = start_daemon(env={"HOME": str(tmp_path)}, providers=providers)
+    assert App(daemon).thread("mine").say("SAY hello")["output"] == "hello"

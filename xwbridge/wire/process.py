@@ -124,7 +124,7 @@ def launch(
     child: Child | None = None,
 ) -> Child:
     """Start `command`, or raise `Disconnected`. Set the channel's `receiver` before awaiting anything."""
-    if not (program := shutil.which(command[0], path=environment.get("PATH"))):
+    if not (program := shutil.which(os.path.expanduser(command[0]), path=environment.get("PATH"))):
         raise Disconnected(f"`{Path(command[0]).name}` is not installed, or not on the daemon's PATH")
     hidden = [] if confinement is Confinement.NONE else _hidden
     for what, needed in (("program", program), ("directory", directory), ("HOME", environment.get("HOME"))):
