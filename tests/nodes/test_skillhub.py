@@ -147,6 +147,7 @@ def test_skills_that_another_program_put_in_the_bucket_are_listed(place, hub):
         ("---\rname: a\rdescription: |\r  one\r  two\r...\r", "one\ntwo"),
         ("---\nname: a\ndescription: >-\n  Use when: x\n  --- or y\n---", "Use when: x --- or y"),
         ("---\nname: a\ndescription: Use when: asked\n  for PDFs\n---\n", "Use when: asked for PDFs"),
+        ("---\nname:\u00a0a\ndescription:\u00a0>\n\u00a0\u00a0b\n---\n", "b"),
         ("---\nname: a\ndescription: `git` helper\n---\n", "`git` helper"),
         ("---\nname: 'a'\ndescription: no\ntools: [Read]\n---\n---\n", "no"),
         ('---\nname: a\ndescription: "\\ud83d\\ude00"\n---\n', "😀"),

@@ -36,7 +36,8 @@ def read_front_matter(text: str) -> FrontMatter:
         raise ValueError("it must begin with front matter between two `---` lines")
     if not (closing := _CLOSING.search(text, opening.end())):
         raise ValueError("its front matter has no closing `---` line")
-    block = text[opening.end() : closing.start()]
+    # Text that was copied from a web page has no-break spaces, which YAML takes for letters.
+    block = text[opening.end() : closing.start()].replace("\u00a0", " ")
     if len(block) > MAX_CHARACTERS:
         raise ValueError(f"its front matter is over the limit of {MAX_CHARACTERS} characters")
     if block.count("{") + block.count("[") > MAX_BRACKETS:
