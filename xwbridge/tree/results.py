@@ -37,6 +37,10 @@ class _Parts(msgspec.Struct, rename="camel"):
     is_error: Raw = Raw()
 
 
+class _Verdict(msgspec.Struct, rename="camel"):
+    is_error: Raw = Raw()
+
+
 class _Block(msgspec.Struct):
     type: str = ""
     text: str = ""
@@ -46,6 +50,11 @@ def to_json(result: object) -> bytes:
     if isinstance(result, McpResult):
         result = result.value or _value_of(result.whole)
     return json.encode(result)
+
+
+def is_tool_error(result: object) -> bool:
+    """For a result that `to_json` has taken."""
+    return isinstance(result, McpResult) and json.decode(result.whole, _Verdict).is_error == TRUE
 
 
 def _value_of(whole: Raw) -> object:

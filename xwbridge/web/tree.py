@@ -24,7 +24,7 @@ from xwbridge.tree.render import Form
 from xwbridge.tree.search import SearchRequest
 from xwbridge.tree.tree import Tree, parse_arguments
 from xwbridge.web.htbp import HtbpResource, answer, respond_json
-from xwbridge.web.remote import forward, inbound
+from xwbridge.web.remote import TOOL_ERROR, forward, inbound
 from xwbridge.web.site import JSON, Request
 from xwbridge.wire.shapes import Strict
 
@@ -116,6 +116,8 @@ class TreeResource(HtbpResource):
                 return
             value = value.value
         result = results.to_json(value)
+        if results.is_tool_error(value):
+            request.setHeader(TOOL_ERROR, b"true")
         if _form(request.header(b"accept")) == "json":
             request.respond(200, JSON, result)
         else:
