@@ -14,6 +14,7 @@ from xwbridge.tree.commands import Call, NoArguments, command
 from xwbridge.tree.health import UpstreamHealth
 from xwbridge.tree.node import Handler
 from xwbridge.tree.registry import Registry
+from xwbridge.wire.link import STARTING
 from xwbridge.wire.shapes import Shape, Strict
 
 
@@ -57,7 +58,12 @@ class StatusCommands(Handler):
         upstreams = await self._upstreams.problems(mounts, arguments.max_age_sec)
         parts = {
             "agents": [
-                self._part(name, provider.problem, provider.settings.protocol, provider.label)
+                self._part(
+                    name,
+                    None if provider.problem == STARTING else provider.problem,
+                    provider.settings.protocol,
+                    provider.label,
+                )
                 for name, provider in self._providers.items()
                 if key.may("read", f"agents/{name}") and key.may("call", f"agents/{name}")
             ],
