@@ -133,6 +133,18 @@ def test_a_workspace_that_is_echoed_stays_its_own_threads(bridge):
     assert other.say("hello", **echo)["remoteWorkingDirectory"] != workspace
 
 
+def test_only_the_august_build_itself_gets_a_link_without_a_host(bridge, tmp_path):
+    thread = App(bridge).thread("first")
+    workspace = Path(thread.say("hello")["remoteWorkingDirectory"])
+    turn = thread.send(august_prompt(f"WAIT {tmp_path / 'go'}"))
+    turn.until("delta")
+    (workspace / "large").write_bytes(bytes(1 << 20))
+    (tmp_path / "go").touch()
+    link = turn.result["artifacts"][0]["downloadUrl"]
+    for result in (thread.call("session.attach"), thread.call("session.get")["turns"][-1]):
+        assert result["artifacts"][0]["downloadUrl"] == bridge.url + link
+
+
 def test_capabilities_list_the_providers_in_order(bridge):
     capabilities = App(bridge, "json").call("acp.capabilities")
 

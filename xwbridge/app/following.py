@@ -1,15 +1,18 @@
 """Follows a turn for one request: streams its updates, and answers with its result or its question."""
 
+from functools import partial
+from urllib.parse import urlsplit
+
 from twisted.internet.defer import Deferred
 
 from xwbridge.agents import history
 from xwbridge.agents.feed import origin_of
 from xwbridge.agents.history import StoredTurn
-from xwbridge.agents.records import Result
+from xwbridge.agents.records import Request, Result
 from xwbridge.agents.session import INTERRUPTED, Session
 from xwbridge.agents.turn import Turn, turn_id
 from xwbridge.agents.watcher import Watcher
-from xwbridge.app import chat
+from xwbridge.app import chat, preamble
 from xwbridge.app.peer import AppPeer
 from xwbridge.app.results import Fields, Results
 from xwbridge.storage.database import Database
@@ -61,7 +64,8 @@ class Follower:
             await watcher.reach(
                 result.last_seq if result.last_seq and not whole_session else session.feed.stored_seq
             )
-        return self._results.ended(session.key, turn.number, turn.request, result, peer.base_url, shown)
+        base_url = peer.base_url if whole_session else partial(_base_for_sender, peer, turn.request)
+        return self._results.ended(session.key, turn.number, turn.request, result, base_url, shown)
 
 
 async def _unless_closed(channel: Channel, news: Deferred[None]) -> None:
@@ -73,6 +77,15 @@ async def _unless_closed(channel: Channel, news: Deferred[None]) -> None:
         await news
     finally:
         channel.closed.ignore(give_up)
+
+
+def _base_for_sender(peer: AppPeer, request: Request) -> str:
+    """The app skips a link to any host but the one that it dialled, which we cannot know for sure.
+
+    The August build resolves a bare path against that host. The May build needs a whole URL.
+    """
+    base = peer.base_url()
+    return urlsplit(base).path if preamble.is_from_august_build(request.preamble) else base
 
 
 def _opening(session_id: str, thread_id: str) -> bytes:

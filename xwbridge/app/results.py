@@ -6,7 +6,7 @@ success for an error, and some other keys (`runId`, `files`, `attachments`) for 
 
 import re
 from collections.abc import Callable, Mapping
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import msgspec
 
@@ -14,7 +14,7 @@ from xwbridge.agents.prompts import shorten
 from xwbridge.agents.provider import Provider
 from xwbridge.agents.records import Approval, Artifact, Question, Request, Result
 from xwbridge.agents.turn import turn_id
-from xwbridge.app import preamble, routes
+from xwbridge.app import routes
 from xwbridge.logs import Scrubber
 
 Fields = dict[str, object]
@@ -56,9 +56,7 @@ class Results:
         fields["output"] = (
             "\n\n".join(filter(None, [text, *(f"> {note}" for note in notes)])) if notes else text
         )
-        fields["artifacts"] = [
-            _artifact(session_key, artifact, _link_base(request, base_url)) for artifact in result.artifacts
-        ]
+        fields["artifacts"] = [_artifact(session_key, artifact, base_url) for artifact in result.artifacts]
         if result.status != "completed":
             # The app shows only `error` then.
             told = [] if result.status == "cancelled" else notes
@@ -109,19 +107,11 @@ def _in_place_of_an_answer(result: Result, shown: str) -> str:
     return "Done." if result.used_tools or shown else ""
 
 
-def _link_base(request: Request, base_url: Callable[[], str]) -> str:
-    """The app skips a link to any host but the one that it dialled, which we cannot know for sure.
-
-    The August build resolves a bare path against that host. The May build needs a whole URL.
-    """
-    return urlsplit(base_url()).path if preamble.is_from_august_build(request.preamble) else base_url()
-
-
-def _artifact(session_key: int, artifact: Artifact, base: str) -> Fields:
+def _artifact(session_key: int, artifact: Artifact, base_url: Callable[[], str]) -> Fields:
     name = artifact.relative_path.rpartition("/")[2]
     fields: Fields = msgspec.to_builtins(artifact) | {"label": name}
     if artifact.content is None:
-        fields["downloadUrl"] = f"{base}{ARTIFACTS_PATH}{session_key:x}/{artifact.sha256}/{quote(name)}"
+        fields["downloadUrl"] = f"{base_url()}{ARTIFACTS_PATH}{session_key:x}/{artifact.sha256}/{quote(name)}"
     return fields
 
 
