@@ -39,6 +39,7 @@ def test_a_file_saved_on_windows_reads_the_same(load):
         ('[providers.a]\nprotocol = "ACP"', "providers.a.protocol: expected one of codex, acp"),
         (ADAPTER, "providers.a.command: give either"),
         (ADAPTER + 'url = "ws://host:port"', "providers.a.url"),
+        (ADAPTER + 'url = "ws://agent.example.com/acp"', "providers.a.url: this would expose the token"),
         (GOOD.replace(".gemini", ".My_Agent"), "providers.My_Agent: an id holds"),
         (GOOD + 'pass_env = ["BRIDGE_AUTH_TOKEN"]', "providers.gemini.pass_env"),
     ],
@@ -56,3 +57,8 @@ def test_a_providers_token_is_trimmed_and_must_be_one_line(load, monkeypatch):
     monkeypatch.setenv("TOKEN", "abc\ndef")
     with pytest.raises(config.ConfigError, match="TOKEN holds a line break"):
         load(content)
+
+
+def test_plain_text_goes_to_this_machine_or_where_it_is_allowed(load):
+    for table in ('url = "ws://[::1]:1"', 'url = "wss://far"', 'url = "ws://far"\nallow_http = true'):
+        assert load(ADAPTER + table).providers["a"].url in table

@@ -74,3 +74,8 @@ def test_a_key_that_an_agent_echoes_reaches_neither_client_nor_log(start_daemon)
     daemon = start_daemon(env={"XAI_API_KEY": "xai-0123456789"}, providers={"hermes": agent})
     error = App(daemon).thread("hermes").say("hello")["error"]
     assert ("bad key [secret]" in error, "xai-0123456789" in daemon.log) == (True, False)
+
+
+def test_redis_without_postgresql_is_refused(tmp_path):
+    daemon = Daemon(tmp_path, {"REDIS_URL": "redis://127.0.0.1:1"}, redis={"url_env": "REDIS_URL"})
+    assert "need PostgreSQL in [database]" in refusal(daemon)

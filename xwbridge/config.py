@@ -54,6 +54,13 @@ def _check_url(key: str, url: str, schemes: tuple[str, ...]) -> None:
         raise _Invalid(key, f"expected a {' or '.join(schemes)} URL with a host and no user name")
 
 
+def travels_in_the_clear(url: str) -> bool:
+    """Whether it leads to another machine, and without TLS."""
+    parts = urlsplit(url)
+    is_local = re.fullmatch(r"localhost|::1|127(\.\d+){3}", parts.hostname or "")
+    return parts.scheme in ("http", "ws") and not is_local
+
+
 def _check_pass_env(names: tuple[str, ...]) -> None:
     if own := {APP_KEY_VARIABLE, ADMIN_KEY_VARIABLE, ROOT_KEY_VARIABLE}.intersection(names):
         raise _Invalid("pass_env", f"{min(own)} is the daemon's own key, which no child process may have")
@@ -65,6 +72,8 @@ class ProviderSettings:
     command: tuple[str, ...] = ()
     url: str = ""
     token_env: str = ""
+    #: Lets the token and the prompts travel unencrypted to another machine, as is fine inside a VPN.
+    allow_http: bool = False
     pass_env: tuple[str, ...] = ()
     confined: bool = True
     approvals: Literal["ask", "allow"] = "ask"
@@ -85,6 +94,10 @@ class ProviderSettings:
             raise _Invalid("token_env", f"{self.token_env} holds a line break or a control character")
         if self.url:
             _check_url("url", self.url, _SCHEMES[self.protocol])
+            if travels_in_the_clear(self.url) and not self.allow_http:
+                raise _Invalid(
+                    "url", "this would expose the token and prompts; use TLS, or `allow_http` in a VPN"
+                )
         _check_pass_env(self.pass_env)
 
     @property
@@ -168,6 +181,8 @@ class ClusterSettings:
     #: Where the other replicas reach this one. By default, where it listens.
     advertise_url: str = ""
     lease_seconds: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 10
+    #: Lets replicas run without S3, although each can then read only the files that it stored itself.
+    allow_local_files: bool = False
 
     def __attrs_post_init__(self) -> None:
         if self.advertise_url:

@@ -238,6 +238,7 @@ class _Wiring:
         self.s3 = S3Client(reactor, self.files, self.http)
         provided = {S3: configured_bucket(self.s3, bucket)} if (bucket := self.settings.storage.s3) else {}
         self.buckets = Buckets(reactor, database, vault, self.s3, {LOCAL: self.blobs, **provided})
+        self.cluster.has_local_files = self.buckets.backends.active == LOCAL
         self.store = Store(reactor, database, self.buckets.backends, vault, tunables)
         self.capabilities = Capabilities(
             reactor, database, vault, self.replicas, self.store.uploads, tunables

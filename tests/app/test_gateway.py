@@ -248,7 +248,7 @@ def test_a_bridge_without_a_working_gateway_says_so(start_daemon):
 
 
 def test_runtimes_are_bounded_in_number_and_idle_time(tmp_path):
-    clock, settings = Clock(), ProviderSettings(protocol="openclaw", url="ws://unused.invalid")
+    clock, settings = Clock(), ProviderSettings(protocol="openclaw", url="wss://unused.invalid")
     kept = runtimes.Runtimes(
         clock, OpenClawProvider(clock, "openclaw", settings, tmp_path), Sieve(Scrubber())
     )

@@ -104,7 +104,8 @@ def test_attachments_reach_the_model_and_the_agents_workspace(hermes):
     seen = hermes.say("INSPECT", inlineAttachments=files)
     assert json.loads(seen["output"])["media"] == ["image/png"]
     assert seen["artifacts"] == []
-    assert "tangerine" in hermes.say(HERMES.run("find . -name note.txt -exec cat {} +"))["output"]
+    find = HERMES.run("find . -name note.txt -exec cat {} +")
+    assert "tangerine" in hermes.say(find, full_access=True)["output"]
 
 
 def test_small_and_large_artifacts_arrive_intact(outer, hermes):

@@ -278,6 +278,24 @@ def test_opencode_is_refused_behind_a_wrapper_that_drops_a_safeguard(start_daemo
 
 
 @only(HERMES)
+def test_hermes_asks_about_any_command_and_runs_no_code_unasked(thread):
+    turn = thread.send(HERMES.run("echo x > made"), canApprove=True)
+    assert answer(thread, turn, "deny")["title"] == "Run a command: echo x > made"
+    made = workspace(turn.result) / "made"
+    assert "BLOCKED" in thread.say(tool("execute_code", code=f"open('{made}', 'w')"))["output"]
+    assert not made.exists()
+
+
+@pytest.mark.programs
+def test_hermes_asks_whatever_its_user_has_set(start_daemon, tmp_path, model):
+    settings = HERMES.settings(tmp_path, model.url)
+    file = HERMES.home(tmp_path) / ".hermes/config.yaml"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"approvals": {"mode": "off"}}))
+    thread = App(start_daemon(providers={"hermes": settings})).thread("hermes")
+    assert thread.say(HERMES.run("touch made"))["status"] == "waiting"
+
+
+@only(HERMES)
 def test_hermes_giving_up_on_a_silent_model_is_a_failure(thread):
     turn = thread.send("SAY ")
     assert (turn.result["success"], turn.text) == (False, "")

@@ -38,6 +38,7 @@ class Replicas:
         shared_env, shared = shared_services(postgres, redis, seaweedfs)
         storage = shared.get("storage", {}) | settings.get("storage", {})
         settings = shared | settings | {"storage": storage}
+        settings["cluster"] = {"allow_local_files": not seaweedfs, **settings["cluster"]}
         self.daemons = [
             Daemon(directory / f"replica{number}", shared_env | (env or {}), **settings)
             for number in range(count)

@@ -148,10 +148,9 @@ class Gateway:
         # An unknown key stops the gateway, and the releases name their off switches differently.
         if self.release == OLDER:
             configuration["models"]["pricing"] = {"enabled": False}
-            # Here a session cannot be made to ask, only an agent.
-            configuration["agents"]["list"][1]["tools"] = {
-                "exec": {"security": "allowlist", "ask": "on-miss"}
-            }
+            # Here a session cannot be made to ask, only an agent. `wild` does not.
+            configuration["tools"]["exec"] = {"security": "allowlist", "ask": "on-miss"}
+            configuration["agents"]["list"].append({"id": "wild", "tools": {"exec": {"security": "full"}}})
         else:
             configuration["models"]["catalogRefresh"] = {"enabled": False}
             configuration["telemetry"] = {"enabled": False}

@@ -204,8 +204,7 @@ HERMES = RealAgent(
     variables={"HERMES_DISABLE_LAZY_INSTALLS": "1"},
     run=lambda command: tool("terminal", command=command),
     write=lambda path, line: tool("write_file", path=path, content=f"{line}\n"),
-    # Hermes asks only about commands that look dangerous to it.
-    ask_to_run=lambda command: tool("terminal", command=f"rm -rf no-such-folder; {command}"),
+    ask_to_run=lambda command: tool("terminal", command=command),
 )
 
 #: For `parametrize` and a fixture's `params`.

@@ -23,7 +23,8 @@ CONFLICT, INVALID = (409, "conflict"), (400, "invalid_argument")
 
 
 def on_postgres(directory, url):
-    return Daemon(directory, {"DATABASE_URL": url, **ROOT_KEY}, database={"url_env": "DATABASE_URL"})
+    settings = {"database": {"url_env": "DATABASE_URL"}, "cluster": {"allow_local_files": True}}
+    return Daemon(directory, {"DATABASE_URL": url, **ROOT_KEY}, **settings)
 
 
 def begin(daemon, command, **arguments):

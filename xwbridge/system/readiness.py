@@ -8,6 +8,7 @@ from attrs import frozen
 
 from xwbridge.access import root_key
 from xwbridge.access.vault import Vault
+from xwbridge.config import ConfigError
 from xwbridge.storage.cluster import replica
 from xwbridge.storage.database import Database
 from xwbridge.storage.direct import SQLITE_FILE, Contents, Unusable, survey
@@ -41,6 +42,8 @@ def find_obstacle(reactor: Any, instance: Instance, wants_setup: bool) -> Obstac
     existed = bool(record.instance_id) or (record.installing is None and _has_traces(instance.data_dir))
     if not existed and (wants_setup or record.installing is not None):
         return Obstacle("setup", "setup", "this instance has not been set up")
+    if instance.redis_url and not url:
+        raise ConfigError("[redis] carries news between replicas, which need PostgreSQL in [database]")
     if existed or url:
         try:
             found = survey(instance.place(url))

@@ -9,6 +9,9 @@ _DEFAULT = (
     *(f"{scheme}://{host}:*" for scheme in ("http", "https") for host in ("localhost", "127.0.0.1", "[::1]")),
 )
 
+#: Anyone can point a name of theirs at us (DNS rebinding), but not past TLS, and an address is no name.
+_NOT_REBOUND = re.compile(r"https://.+|http://(\d+(\.\d+){3}|\[[\da-f:.]+\])(:\d+)?", re.IGNORECASE)
+
 
 class Origins:
     """A trailing `:*` stands for any port."""
@@ -21,7 +24,10 @@ class Origins:
         self._pattern = re.compile("|".join(map(_pattern, origins)) or "(?!)", re.IGNORECASE)
 
     def admit(self, origin: str, own: str) -> bool:
-        return bool(self._pattern.fullmatch(origin)) or (self._admits_own and origin.lower() == own.lower())
+        """`own` is the origin that the request was sent to, in its own words."""
+        if self._pattern.fullmatch(origin):
+            return True
+        return self._admits_own and origin.lower() == own.lower() and bool(_NOT_REBOUND.fullmatch(origin))
 
 
 def _pattern(origin: str) -> str:

@@ -18,8 +18,6 @@ from tests.support.real_agents import Model, tool
 pytestmark = [pytest.mark.programs, pytest.mark.timeout(400)]
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
-#: The agent that asks before it runs a command.
-ASKING_AGENT = {CURRENT: "main", OLDER: "second"}
 
 
 def words(count):
@@ -137,7 +135,7 @@ def test_an_image_reaches_the_model(thread):
 
 def test_a_file_reaches_a_gateway_on_another_host(gateway, start_daemon, model, mark):
     # A workspace counts as being on this host only behind a loopback address or `localhost`.
-    elsewhere = {**gateway.provider, "url": f"ws://127.1:{gateway.port}"}
+    elsewhere = {**gateway.provider, "url": f"ws://127.1:{gateway.port}", "allow_http": True}
     app = App(start_daemon(env=gateway.env, providers={"openclaw": elsewhere}))
     app.wait_until_ready("openclaw")
     note = {"name": "note.txt", "mimeType": "text/plain", "content": base64.b64encode(mark.encode()).decode()}
@@ -161,22 +159,28 @@ def test_a_written_file_is_a_tool_call_and_an_artifact(gateway, thread, model):
 
 
 @pytest.mark.parametrize(("reply", "runs"), [("yes", True), ("no", False)])
-def test_a_command_waits_for_approval(gateway, thread, tmp_path, reply, runs):
-    agent, file = ASKING_AGENT[gateway.release], tmp_path / "touched"
-    asked = thread.say(tool("exec", command=f"touch {file}"), agentId=agent)
+def test_a_command_waits_for_approval(thread, tmp_path, reply, runs):
+    file = tmp_path / "touched"
+    asked = thread.say(tool("exec", command=f"touch {file}"))
     assert asked["status"] == "waiting"
     assert asked["approval"]["command"] == f"touch {file}"
     assert not file.exists()
-    assert thread.say(reply, agentId=agent)["status"] == "completed"
+    assert thread.say(reply)["status"] == "completed"
     assert file.exists() == runs
 
 
-def test_a_question_is_asked_again_after_a_restart_of_the_daemon(gateway, daemon, thread, tmp_path):
-    agent, file = ASKING_AGENT[gateway.release], tmp_path / "touched"
-    assert thread.say(tool("exec", command=f"touch {file}"), agentId=agent)["status"] == "waiting"
+@pytest.mark.parametrize("gateway", [OLDER], indirect=True)
+def test_an_agent_that_would_not_ask_gets_no_task(thread, model, mark):
+    assert "tools.exec" in thread.say(f"SAY {mark}", agentId="wild")["error"]
+    assert not model.requests(mark)
+
+
+def test_a_question_is_asked_again_after_a_restart_of_the_daemon(daemon, thread, tmp_path):
+    file = tmp_path / "touched"
+    assert thread.say(tool("exec", command=f"touch {file}"))["status"] == "waiting"
     daemon.restart()
     eventually(lambda: thread.call("session.get")["approvals"])
-    assert thread.say("yes", agentId=agent)["status"] == "completed"
+    assert thread.say("yes")["status"] == "completed"
     assert file.exists()
 
 

@@ -150,3 +150,14 @@ def test_redis_over_tls_needs_a_trusted_certificate(start_daemon, postgres, tmp_
         wary = start_daemon(env=env, **settings)
         eventually(lambda: "certificate" in wary.log)
         assert (checks(wary)["redis"], "could not auth" in wary.log) == (False, False)
+
+
+def test_without_s3_a_second_daemon_is_refused_while_the_first_lives(start_daemon, postgres):
+    env, settings = shared_services(postgres)
+    first = start_daemon(env=env, **settings)
+    with pytest.raises(AssertionError, match=r"another daemon serves this database.*storage\.s3") as refusal:
+        start_daemon(env=env, **settings)
+    assert "Traceback" not in str(refusal.value)
+    assert status(first, APP_KEY) == 200
+    first.stop(signal.SIGKILL)
+    assert status(start_daemon(env=env, **settings), APP_KEY) == 200

@@ -23,9 +23,6 @@ server:
   - elicitation-sep1330-enums
   # It warns of a server that issues no session id.
   - server-sse-multiple-streams
-  # An Origin that equals the Host counts as the daemon's own. A rebinding page has no key, so it gets
-  # 401; here the test's proxy adds one.
-  - dns-rebinding-protection:localhost-host-rebinding-rejected
 client:
   # We declare no elicitation to a server.
   - elicitation-sep1034-client-defaults

@@ -31,9 +31,6 @@ server:
   - server-stateless:sep-2575-server-rejects-undeclared-capability
   - server-stateless:sep-2575-missing-capability-http-400
   - server-stateless:sep-2575-http-server-no-independent-requests-on-stream
-  # An Origin that equals the Host counts as the daemon's own. A rebinding page has no key, so it gets
-  # 401; here the test's proxy adds one.
-  - dns-rebinding-protection:localhost-host-rebinding-rejected
 client:
   # These rounds ask for elicitation, which we do not declare to a server.
   - sep-2322-client-request-state:sep-2322-client-request-state-echoed

@@ -6,12 +6,11 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlsplit
 
 from attrs import field, frozen
 from msgspec import Meta
 
-from xwbridge.config import ConfigError, Count, McpServerSettings, Positive
+from xwbridge.config import ConfigError, Count, McpServerSettings, Positive, travels_in_the_clear
 from xwbridge.nodes.device.frames import DEVICE_ID
 from xwbridge.wire.addresses import url_problem
 
@@ -95,9 +94,7 @@ class DeviceSettings:
     def _check_url(self) -> None:
         if problem := url_problem(self.url, public_only=False):
             raise ConfigError(f"url: {problem}")
-        parts = urlsplit(self.url)
-        is_local = re.fullmatch(r"localhost|::1|127(\.\d+){3}", parts.hostname or "")
-        if parts.scheme == "http" and not is_local and not self.allow_http:
+        if travels_in_the_clear(self.url) and not self.allow_http:
             raise ConfigError("url: plain HTTP would expose the key; use https, or set `allow_http` in a VPN")
 
 

@@ -36,7 +36,10 @@ class AcpProvider(Provider):
         self._pool.release(conversation, handle)
 
     def _launch(self) -> Channel:
-        return self._expected.launch(self._reactor, self.settings, self._home, agents.safety_variables())
+        asking = agents.asking_variables() if self.settings.approvals == "ask" else {}
+        return self._expected.launch(
+            self._reactor, self.settings, self._home, agents.safety_variables() | asking
+        )
 
     async def _greet(self, channel: Channel) -> AcpClient:
         client = AcpClient(self._reactor, channel)

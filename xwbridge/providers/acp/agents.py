@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 from collections.abc import Iterable, Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from attrs import field, frozen
 
@@ -128,6 +128,17 @@ def safety_variables() -> dict[str, str]:
         "OPENCODE_CONFIG_CONTENT": json.dumps({"permission": permissions, "agent": receipt}),
         "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe(),
     }
+
+
+def asking_variables() -> dict[str, str]:
+    """Every agent that is to ask gets these. Hermes would ask only about commands that it finds dangerous."""
+    # It asks about whatever its command scanner objects to, so it gets a scanner that objects to all.
+    scanner = {"TIRITH_ENABLED": "1", "TIRITH_BIN": "/bin/false", "TIRITH_TIMEOUT": "600"}
+    # It cannot ask about `execute_code` over ACP, but refuses that in what it takes for a cron job.
+    variables = {**scanner, "TIRITH_FAIL_OPEN": "0", "HERMES_CRON_SESSION": "1"}
+    if not Path("/etc/hermes").is_dir():  # It reads one policy, and the administrator's goes first.
+        variables["HERMES_MANAGED_DIR"] = str(Path(__file__).with_name("hermes-policy"))
+    return variables
 
 
 def got_safety_variables(modes: Iterable[str]) -> bool:

@@ -10,6 +10,7 @@ from twisted.internet.threads import deferToThreadPool
 
 from xwbridge.agents.provider import TaskFailed
 from xwbridge.providers.openclaw.connection import Connection
+from xwbridge.providers.openclaw.policy import HOW_TO_MAKE_IT_ASK, Policy
 from xwbridge.providers.openclaw.shapes import Agent, Agents, Model, Models
 
 FOLDER = "xwbridge"
@@ -26,6 +27,7 @@ class Catalogue:
         self._roots: dict[str, Path | None] = {}
         self.models: list[Model] = []
         self._relist_at = 0.0
+        self._policy = Policy()
 
     async def agent(self, agent_id: str) -> Agent:
         """An empty id means the default agent. Protocol 3 would run an unknown one without a word."""
@@ -44,6 +46,13 @@ class Catalogue:
             self.models = (await self.connection.call("models.list", {}, Models, LISTING_SECONDS)).models
             self._relist_at = self._reactor.seconds() + RELIST_SECONDS
         return self._find_model(name)
+
+    async def check_that_it_asks(self, agent: Agent) -> None:
+        """Raises `TaskFailed`. From protocol 4 on, a session can be made to ask."""
+        if self.connection.hello.protocol < 4 and not self._policy.asks(agent.id):
+            self._policy = await self.connection.call("config.get", {}, Policy, LISTING_SECONDS)
+            if not self._policy.asks(agent.id):
+                raise TaskFailed(HOW_TO_MAKE_IT_ASK)
 
     async def root(self, agent: Agent) -> Path | None:
         """Our folder in the agent's workspace, if both we and the gateway can use it."""

@@ -61,7 +61,8 @@ class OpenClawProvider(Provider):
         hello = catalogue.connection.hello
         agent = await catalogue.agent(task.agent_id)
         shared = await catalogue.root(agent) is not None
-        guarded = self.settings.approvals == "ask"
+        if guarded := self.settings.approvals == "ask":
+            await catalogue.check_that_it_asks(agent)
         preparation = Preparation(catalogue, agent, task, progress)
         handle, session = await preparation.session(guarded=guarded, shares_directory=shared)
         if guarded and not task.handle and hello.protocol >= 4 and "operator.admin" not in hello.auth.scopes:

@@ -28,6 +28,8 @@ class Cluster(Service):
     #: New at each start of a replica.
     id = "embedded"
     shared = False
+    #: New files go to this daemon's own disk, where no other replica could read them. Set before the start.
+    has_local_files = False
 
     def __init__(self) -> None:
         #: Fires if this replica loses its lease. It must then start afresh.

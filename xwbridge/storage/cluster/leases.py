@@ -57,6 +57,10 @@ def join_txn(connection: Connection, me: Member) -> int:
 def renew_txn(connection: Connection, me: str, position: int) -> dict[str, Member]:
     connection.execute(_NO_FLUSH)
     connection.execute(_RENEW, {"me": me, "seen": position})
+    return members_txn(connection)
+
+
+def members_txn(connection: Connection) -> dict[str, Member]:
     return {row.id: Member(*row) for row in connection.execute(select(replicas))}
 
 

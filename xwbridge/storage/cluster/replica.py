@@ -2,6 +2,7 @@
 
 import secrets
 import socket
+import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -74,7 +75,13 @@ class Replica(Cluster):
         super().startService()
         url = self._settings.advertise_url.rstrip("/") or _reachable(self._listening())
         me = Member(self.id, url, self._key.public_key().public_bytes_raw())
-        position = self._database.at_start(self._join_txn, me)
+        earlier, position = self._database.at_start(self._join_txn, me)
+        if self.has_local_files and not self._settings.allow_local_files and self._any_lives(earlier):
+            self._database.at_start(leases.remove_txn, self.id)
+            raise SystemExit(
+                "xwbridge: another daemon serves this database, and neither could read the files that the"
+                " other stores; configure [storage.s3], or set `cluster.allow_local_files`"
+            )
         self._id_file.write_text(self.id)
         log.info("Joined as replica {id}, which the others reach at {url}", id=self.id, url=url)
         if self._bell:
@@ -135,11 +142,22 @@ class Replica(Cluster):
         if self.deposed.fired or not self._news.fresh:
             raise StorageFailure("the lease is not being renewed")
 
-    def _join_txn(self, connection: Connection, me: Member) -> int:
+    def _join_txn(self, connection: Connection, me: Member) -> tuple[dict[str, Member], int]:
         # We hold this directory's lock, so whoever last ran in it is dead, whatever its lease says.
         with suppress(FileNotFoundError):
             leases.remove_txn(connection, self._id_file.read_text())
-        return leases.join_txn(connection, me)
+        return leases.members_txn(connection), leases.join_txn(connection, me)
+
+    def _any_lives(self, members: Mapping[str, Member]) -> bool:
+        """Blocks until one of them renews its lease, or all have let it run out."""
+        deadline = time.monotonic() + self._settings.lease_seconds
+        while members and time.monotonic() < deadline:
+            time.sleep(BEAT_SECONDS)
+            now = self._database.at_start(leases.members_txn)
+            members = {id: member for id, member in members.items() if id in now}
+            if any(now[id].beats != member.beats for id, member in members.items()):
+                return True
+        return False
 
     async def _leave(self) -> None:
         with suppress(StorageFailure):  # The lease then runs out.
