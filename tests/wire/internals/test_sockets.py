@@ -71,3 +71,31 @@ async def test_f9_a_slow_reader_is_kept_and_one_that_stops_is_dropped(pair):
     clock.advance(STALL_SECONDS)
     await deferLater(reactor, 0.01)
     assert not transport.connected
+
+
+@pytest_twisted.ensureDeferred
+async def test_the_writes_of_one_pass_leave_together_without_polling(pair):
+    transport, theirs = pair
+    transport.write(b"a")
+    transport.writeSequence([b"b", b"c"])
+    assert transport not in reactor.getWriters()
+    await deferLater(reactor, 0.01)
+    assert (theirs.recv(10), unsent_bytes(transport)) == (b"abc", 0)
+
+
+@pytest_twisted.ensureDeferred
+async def test_nothing_is_sent_after_an_abort(pair):
+    transport, theirs = pair
+    transport.write(b"a")
+    transport.abortConnection()
+    assert await read_to_end(theirs) == b""
+
+
+@pytest_twisted.ensureDeferred
+async def test_a_write_that_fails_ends_the_connection(pair):
+    transport, theirs = pair
+    transport.pauseProducing()
+    theirs.close()
+    transport.write(b"a")
+    await deferLater(reactor, 0.01)
+    assert not transport.connected

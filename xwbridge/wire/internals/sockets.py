@@ -13,6 +13,7 @@ def write_promptly(transport: Any) -> None:
     """Flush this socket at the end of each reactor pass, without first polling it.
 
     A socket is nearly always writable. Asking costs two more system calls and one more pass.
+    Pull producers and half-closing do not work on it afterwards.
     """
     transport = _beneath_tls(transport)
     if isinstance(transport, tcp.Connection) and type(transport.reactor).__name__ == "EPollReactor":
@@ -54,21 +55,34 @@ class _Loop:
 
     def _iterate(self, timeout: float | None) -> None:
         reactor = self._reactor
-        if self.unflushed:
-            self._flush()
-            # A producer that was resumed may have written more, or set a timer.
-            timeout = 0 if self.unflushed or timeout == 0 else reactor.timeout()
+        for transport in tuple(self.unflushed):
+            self.unflushed.remove(transport)
+            if transport.connected and not _sent_at_once(transport):
+                self._write_as_usual(transport)
+                timeout = 0  # A producer that was resumed may have written more, or set a timer.
         for descriptor, event in reactor._poller.poll(timeout, _EVENTS_PER_PASS):
             if selectable := reactor._selectables.get(descriptor):
                 reactor._doReadOrWrite(selectable, descriptor, event)
 
-    def _flush(self) -> None:
-        for transport in tuple(self.unflushed):
-            self.unflushed.remove(transport)
-            if transport.connected:
-                self._reactor._doReadOrWrite(transport, transport.fileno(), self._reactor._POLL_OUT)
-            if transport.connected and transport.dataBuffer:
-                self._reactor.addWriter(transport)
+    def _write_as_usual(self, transport: Any) -> None:
+        self._reactor._doReadOrWrite(transport, transport.fileno(), self._reactor._POLL_OUT)
+        if transport.connected and transport.dataBuffer:
+            self._reactor.addWriter(transport)
+
+
+def _sent_at_once(transport: Any) -> bool:
+    """The usual case in one step: nothing is left from before, and nobody waits for the buffer to empty."""
+    if transport.dataBuffer or transport.disconnecting or transport.producerPaused or transport._aborting:
+        return False
+    data = b"".join(transport._tempDataBuffer)
+    try:
+        sent = transport.socket.send(data)
+    except OSError:
+        return False
+    transport._tempDataBuffer, transport._tempDataLen = [], 0
+    if sent < len(data):
+        transport.dataBuffer, transport.offset = data, sent
+    return not transport.dataBuffer
 
 
 _loop_of = cache(_Loop)
