@@ -24,7 +24,7 @@ class AppPeer(ServingPeer):
         self, clock: Any, methods: Handlers, channel: Channel, key: Key, base_url: Callable[[], str]
     ) -> None:
         super().__init__(clock, channel, methods)
-        self.key, self.base_url = key, base_url
+        self.clock, self.key, self.base_url = clock, key, base_url
 
     def on_notification(self, method: str, params: Raw) -> None:
         # There are none in this protocol, and a POST would otherwise never be answered.

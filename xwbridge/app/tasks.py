@@ -4,11 +4,9 @@ The May build sends `session.start` for every turn, and the August build sends `
 for sessions that we have never seen. So either continues a known session and starts an unknown one.
 """
 
-import base64
 from typing import get_args
 
 from xwbridge.agents import history
-from xwbridge.agents.artifacts import content_type_of
 from xwbridge.agents.history import StoredTurn
 from xwbridge.agents.provider import Attachment, Thinking
 from xwbridge.agents.records import Question, Request
@@ -16,7 +14,7 @@ from xwbridge.agents.routing import Unroutable
 from xwbridge.agents.session import Refused, Session
 from xwbridge.agents.sessions import Sessions
 from xwbridge.agents.turn import Turn
-from xwbridge.app import chat, preamble, results, routes
+from xwbridge.app import attachments, chat, preamble, results, routes
 from xwbridge.app.catalogue import Catalogue, may_use
 from xwbridge.app.following import Follower
 from xwbridge.app.peer import FORBIDDEN, AppPeer, peer_of
@@ -41,16 +39,18 @@ class Tasks:
     async def run(self, params: TaskParams, call: Call) -> Fields:
         peer = peer_of(call)
         params.thread_id = params.thread_id or params.session_id
+        files = await attachments.decoded(peer.clock, params.inline_attachments or ())
         session = await self._sessions.open(peer.key.owner, params.session_id, params.thread_id)
         if session.state.turns and not may_use(peer.key, session.state.provider):
             raise RpcError(FORBIDDEN, "This key may not use that session's agent")
         try:
-            turn, question = await self._turn_for(peer, session, params)
+            turn, question = await self._turn_for(peer, session, params, files)
         except Unroutable as error:
             return results.unroutable(str(error))
         except Refused as error:
             return results.failure(str(error), error.code)
         params.task_prompt = params.inline_attachments = None  # The turn may run for hours.
+        del files
         ids = SessionParams(session_id=params.session_id, thread_id=params.thread_id)
         after_seq, shown = (question.seq, question.text) if question else (turn.request.after_seq, "")
         return await self._follower.follow(
@@ -58,7 +58,7 @@ class Tasks:
         )
 
     async def _turn_for(
-        self, peer: AppPeer, session: Session, params: TaskParams
+        self, peer: AppPeer, session: Session, params: TaskParams, files: list[Attachment]
     ) -> tuple[Turn | StoredTurn, Question | None]:
         """The turn that this message repeats, answers or starts; and the question that it goes on from."""
         if name := params.client_request_id:
@@ -69,10 +69,10 @@ class Tasks:
                 turn := await self._asker(peer, session, question)
             ):
                 return turn, question
-        prompt, attachments = preamble.split(params.task_prompt or ""), _attachments(params)
-        if not (prompt.pieces or attachments or (prompt.words and not prompt.words.isspace())):
+        prompt = preamble.split(params.task_prompt or "")
+        if not (prompt.pieces or files or (prompt.words and not prompt.words.isspace())):
             raise RpcError(INVALID_PARAMS, "Invalid params: `taskPrompt` is missing or empty")
-        question, decision = session.state.question, None if attachments else prompt.reply
+        question, decision = session.state.question, None if files else prompt.reply
         if question and decision and (turn := await self._asker(peer, session, question)):
             is_first_reply = session.state.question is question
             audit.note(decision=decision)
@@ -82,7 +82,7 @@ class Tasks:
                 return self._sessions.submit(session, sequel, []), None
             return turn, question
         request = self._request(peer, session, params, prompt)
-        return self._sessions.submit(session, request, attachments), None
+        return self._sessions.submit(session, request, files), None
 
     async def _asker(self, peer: AppPeer, session: Session, question: Question) -> Turn | StoredTurn | None:
         if turn := await self._follower.find(session, question.turn):
@@ -127,19 +127,3 @@ class Tasks:
             stored = await self._database.read(history.turn_for_request, session.key, client_request_id)
             if stored:
                 return stored if stored.result else await self._follower.find(session, stored.number)
-
-
-def _attachments(params: TaskParams) -> list[Attachment]:
-    attachments = []
-    for index, inline in enumerate(params.inline_attachments or ()):
-        try:
-            content = base64.b64decode("".join(inline.content.split()), validate=True)
-        except ValueError:
-            raise RpcError(
-                INVALID_PARAMS, f"Invalid params: `inlineAttachments[{index}].content` is not base64"
-            ) from None
-        media_type = (inline.mime_type or "").partition(";")[0].strip().lower()
-        if media_type in ("", "application/octet-stream"):
-            media_type = content_type_of(inline.name)
-        attachments.append(Attachment(inline.name, media_type, content))
-    return attachments

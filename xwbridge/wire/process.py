@@ -78,7 +78,7 @@ class Child(Channel, ProcessProtocol):
             self.close(f"it has left over {MAX_UNREAD_BYTES >> 20} MiB of its input unread")
         if not self.closed.fired:
             # JSON that a caller sent goes on as it came, and its line breaks would start new messages.
-            self.transport.write(message.replace(b"\n", b" ").replace(b"\r", b" ") + b"\n")
+            self.transport.writeSequence([message.replace(b"\n", b" ").replace(b"\r", b" "), b"\n"])
 
     def close(self, reason: str = "it was stopped") -> None:
         self.transport.closeStdin()

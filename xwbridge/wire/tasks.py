@@ -5,7 +5,7 @@ Unknown fields are ignored, since each build of the app sends more. A null count
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
 Id = Annotated[str, Meta(min_length=1, max_length=512, pattern=r"^[^\x00]*$")]
 Short = Annotated[str, Meta(max_length=4096, pattern=r"^[^\x00]*$")]
@@ -24,8 +24,8 @@ class SessionParams(Params, kw_only=True):
 class InlineAttachment(Params, kw_only=True):
     name: Short = ""
     mime_type: Short | None = None
-    #: Base64.
-    content: str
+    #: A string of base64, too long to read in one go.
+    content: Raw
 
 
 class AvailableSkill(Params, kw_only=True):

@@ -1,6 +1,5 @@
 """One ACP agent process, and the sessions that are open in it."""
 
-import base64
 import re
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ from xwbridge.providers.acp.messages import (
 from xwbridge.providers.acp.session import Session
 from xwbridge.providers.acp.turn import NOT_ANSWERED
 from xwbridge.providers.pool import Client
+from xwbridge.wire import base64
 from xwbridge.wire.channel import Channel, Disconnected
 from xwbridge.wire.jsonrpc import Call, Handler, Peer, RpcError
 
@@ -68,7 +68,7 @@ class AcpClient(Client):
             session = self._sessions.get(task.handle) or await self._open(task, progress)
             await self._choose_model(session, task, progress)
             await session.set_thinking(task.thinking)
-            await session.prompt(self._blocks(task, progress), progress)
+            await session.prompt(await self._blocks(task, progress), progress)
         except RpcError as error:
             raise self._failure(_reason(error), error.code in (AUTH_REQUIRED, 401)) from None
         except TaskFailed as error:
@@ -129,24 +129,18 @@ class AcpClient(Client):
                     f"The agent did not take the model {model} ({_reason(error)}), and used {used}."
                 )
 
-    def _blocks(self, task: Task, progress: Progress) -> list[dict[str, str]]:
+    async def _blocks(self, task: Task, progress: Progress) -> list[object]:
         # An agent takes a prompt that starts like this for a command of its own.
         text = f"Message:\n{task.prompt}" if re.match(r"\s*[/$]", task.prompt) else task.prompt
         images = [attachment for attachment in task.attachments if attachment.is_image]
         if images and not self._can.prompt_capabilities.image:
             progress.notice("This agent cannot be shown images. They are in its workspace as files.")
             images = []
-        return [
-            {"type": "text", "text": text},
-            *(
-                {
-                    "type": "image",
-                    "mimeType": image.media_type,
-                    "data": base64.b64encode(image.content).decode(),
-                }
-                for image in images
-            ),
-        ]
+        blocks: list[object] = [{"type": "text", "text": text}]
+        for image in images:
+            data = await base64.encode(self._clock, image.content)
+            blocks.append({"type": "image", "mimeType": image.media_type, "data": data})
+        return blocks
 
     def _failure(self, reason: str, logged_out: bool) -> TaskFailed:
         if logged_out or _BAD_CREDENTIALS.search(reason):

@@ -87,7 +87,7 @@ class Session:
         if option and (level := nearest_level(wanted, option.values)) and level != option.current_value:
             await self._set_option(option, level)
 
-    async def prompt(self, blocks: list[dict[str, str]], progress: Progress) -> None:
+    async def prompt(self, blocks: list[object], progress: Progress) -> None:
         self.turn = turn = Turn(self._agent, progress)
         answer: Latch[Any] = Latch()
         params = {"sessionId": self.id, "prompt": blocks}

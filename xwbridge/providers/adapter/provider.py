@@ -1,10 +1,10 @@
 """The `adapter` provider."""
 
-import base64
 import contextlib
 from functools import partial
 from typing import Any
 
+from msgspec import Raw
 from twisted.internet.defer import CancelledError, Deferred
 
 from xwbridge.agents.provider import Attachment, Outcome, Progress, Provider, Task, TaskFailed, TaskLost
@@ -15,6 +15,7 @@ from xwbridge.providers.adapter.listener import FAULTS, Listener, ids
 from xwbridge.providers.adapter.relay import Relay
 from xwbridge.providers.adapter.shapes import SessionView, TaskResult, reason_in
 from xwbridge.storage.workers import Workers
+from xwbridge.wire import json
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.http import HttpClient
 from xwbridge.wire.jsonrpc import Empty
@@ -145,5 +146,5 @@ class AdapterProvider(Provider):
 
 
 def _inline(file: Attachment) -> InlineAttachment:
-    content = base64.b64encode(file.content).decode()
+    content = Raw(json.encode(file.content))  # The encoder writes bytes as base64.
     return InlineAttachment(name=file.path, mime_type=file.media_type, content=content)

@@ -1,6 +1,5 @@
 """One connection to a Codex app-server, and the threads that are open on it."""
 
-import base64
 from collections.abc import Callable, Collection, Coroutine
 from functools import partial
 from typing import Any
@@ -21,6 +20,7 @@ from xwbridge.providers.codex.turn import Turn
 from xwbridge.providers.pool import Client
 from xwbridge.providers.programs import Program
 from xwbridge.providers.thinking import nearest_level
+from xwbridge.wire import base64
 from xwbridge.wire.channel import Channel, Disconnected
 from xwbridge.wire.jsonrpc import Call, Handler, Peer, RpcError
 from xwbridge.wire.process import Confinement
@@ -100,7 +100,7 @@ class CodexClient(Client):
         params = {
             "threadId": turn.thread_id,
             "clientUserMessageId": task.id,
-            "input": _input(task),
+            "input": await _input(self._clock, task),
             "model": model or None,
             "effort": nearest_level(task.thinking, self._efforts(model)),
         }
@@ -235,9 +235,12 @@ class CodexClient(Client):
             turn.on_disconnect(reason)
 
 
-def _input(task: Task) -> list[dict[str, str]]:
+async def _input(clock: Any, task: Task) -> list[object]:
     images = [
-        {"type": "image", "url": f"data:{image.media_type};base64,{base64.b64encode(image.content).decode()}"}
+        {
+            "type": "image",
+            "url": await base64.encode(clock, image.content, f"data:{image.media_type};base64,"),
+        }
         for image in task.attachments
         if image.is_image
     ]
