@@ -155,16 +155,6 @@ def test_a_large_file_is_a_download_that_later_turns_do_not_change(bridge, works
     assert [bridge.http("GET", url, key=key).status for key in (None, ADMIN_KEY)] == [401, 404]
 
 
-def test_the_august_build_downloads_from_whichever_host_it_dialled(bridge, thread, workspace, tmp_path):
-    turn = thread.send(august_prompt(f"WAIT {tmp_path / 'go'}"))
-    turn.until("delta")
-    (workspace / "large").write_bytes(content := os.urandom(1 << 20))
-    (tmp_path / "go").touch()
-    [artifact] = turn.result["artifacts"]
-    assert artifact["downloadUrl"].startswith("/api/")
-    assert bridge.http("GET", artifact["downloadUrl"]).body == content
-
-
 def test_too_many_files_are_counted_and_the_top_ones_kept(thread, workspace, artifacts_of):
     def work():
         (workspace / "deep").mkdir()

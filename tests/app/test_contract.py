@@ -141,6 +141,7 @@ def test_only_the_august_build_itself_gets_a_link_without_a_host(bridge, tmp_pat
     (workspace / "large").write_bytes(bytes(1 << 20))
     (tmp_path / "go").touch()
     link = turn.result["artifacts"][0]["downloadUrl"]
+    assert bridge.http("GET", link).body == bytes(1 << 20)
     for result in (thread.call("session.attach"), thread.call("session.get")["turns"][-1]):
         assert result["artifacts"][0]["downloadUrl"] == bridge.url + link
 
