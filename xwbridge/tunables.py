@@ -18,37 +18,56 @@ MediaRange = Annotated[str, Meta(pattern=r"^\s*(\*/\*|[\w.+-]+/(\*|[\w.+-]+))\s*
 _Origin = Annotated[str, Meta(pattern=r"^\s*(https?://[\[\]A-Za-z0-9._:-]+/?)?\s*$", max_length=300)]
 
 
+def _about(meaning: str) -> Meta:
+    return Meta(description=meaning)
+
+
 class Tunables(Struct, rename="camel", forbid_unknown_fields=True, frozen=True, kw_only=True):
-    #: Empty leaves it to `public_url` in the configuration file.
-    canonical_origin: _Origin = ""
-    #: Zero leaves it to `drain_seconds` there: clients send zero by default, which must cut off no turn.
-    shutdown_drain_sec: Annotated[int, Meta(ge=0, le=300)] = 0
-    tool_cache_ttl_sec: Count = 300
-    device_reclaim_sec: TimerSeconds = 86400
+    canonical_origin: Annotated[_Origin, _about("What links start with. Empty leaves it to public_url")] = ""
+    # Clients send zero by default, which must cut off no turn.
+    shutdown_drain_sec: Annotated[
+        int, Meta(ge=0, le=300), _about("How long work gets after SIGTERM. 0 leaves it to drain_seconds")
+    ] = 0
+    tool_cache_ttl_sec: Annotated[Count, _about("How long an upstream's list of tools is used")] = 300
+    device_reclaim_sec: Annotated[TimerSeconds, _about("How long an absent device keeps its nodes")] = 86400
 
-    ref_threshold_bytes: Count = 1 << 20
-    ref_ttl_sec: LinkSeconds = 900
-    upload_grant_ttl_sec: LinkSeconds = 900
-    store_upload_ttl_sec: LinkSeconds = 900
-    store_share_ttl_sec: LinkSeconds = 900
-    store_read_ttl_sec: LinkSeconds = 900
-    store_max_object_bytes: ObjectBytes = 256 << 20
-    store_relay_max_bytes: ObjectBytes = 256 << 20
-    store_call_max_object_bytes: ObjectBytes = 256 << 20
-    store_call_max_bytes: Count = 512 << 20
-    store_call_max_objects: Count = 4
-    store_call_allowed_content_types: Annotated[tuple[MediaRange, ...], Meta(max_length=1000)] = ("*/*",)
-    store_cleanup_interval_sec: TimerSeconds = 900
+    ref_threshold_bytes: Annotated[Count, _about("A larger entry is given as a link")] = 1 << 20
+    ref_ttl_sec: Annotated[LinkSeconds, _about("The life of a link to an entry")] = 900
+    upload_grant_ttl_sec: Annotated[LinkSeconds, _about("How long a device may upload for a call")] = 900
+    store_upload_ttl_sec: Annotated[LinkSeconds, _about("The time to begin an upload")] = 900
+    store_share_ttl_sec: Annotated[LinkSeconds, _about("The longest life of a share")] = 900
+    store_read_ttl_sec: Annotated[LinkSeconds, _about("The life of a link to an object")] = 900
+    store_max_object_bytes: Annotated[ObjectBytes, _about("The largest object")] = 256 << 20
+    store_relay_max_bytes: Annotated[ObjectBytes, _about("The largest upload that is relayed")] = 256 << 20
+    store_call_max_object_bytes: Annotated[ObjectBytes, _about("The largest object from a device")] = (
+        256 << 20
+    )
+    store_call_max_bytes: Annotated[Count, _about("How much a device may upload for a call")] = 512 << 20
+    store_call_max_objects: Annotated[Count, _about("How many objects it may upload for a call")] = 4
+    store_call_allowed_content_types: Annotated[
+        tuple[MediaRange, ...],
+        Meta(max_length=1000),
+        _about("The types that a device may upload, such as image/*"),
+    ] = ("*/*",)
+    store_cleanup_interval_sec: Annotated[TimerSeconds, _about("How often what has expired is removed")] = 900
 
-    remote_allowlist: Annotated[tuple[str, ...], Meta(max_length=1000)] = ()
-    max_hops: Annotated[int, Meta(gt=0, le=16)] = 4
-    search_concurrency: Annotated[int, Meta(gt=0, le=64)] = 4
-    search_max_sources: Annotated[int, Meta(gt=0, le=256)] = 16
-    search_deadline_ms: Count = 2500
-    search_max_response_bytes: Count = 512 << 10
-    search_min_child_work_ms: Count = 200
-    search_return_reserve_ms: Count = 100
-    search_session_ttl_sec: Count = 300
+    remote_allowlist: Annotated[
+        tuple[str, ...], Meta(max_length=1000), _about("More hosts that remotes may name")
+    ] = ()
+    max_hops: Annotated[int, Meta(gt=0, le=16), _about("How many gateways may forward a request")] = 4
+    search_concurrency: Annotated[
+        int, Meta(gt=0, le=64), _about("How many remotes a search asks at once")
+    ] = 4
+    search_max_sources: Annotated[
+        int, Meta(gt=0, le=256), _about("How many gateways take part in a search")
+    ] = 16
+    search_deadline_ms: Annotated[Count, _about("How long a search waits for remotes")] = 2500
+    search_max_response_bytes: Annotated[Count, _about("The largest answer of a remote to a search")] = (
+        512 << 10
+    )
+    search_min_child_work_ms: Annotated[Count, _about("The least time that a remote is given")] = 200
+    search_return_reserve_ms: Annotated[Count, _about("How much sooner a remote must finish")] = 100
+    search_session_ttl_sec: Annotated[Count, _about("How long a federated search's cursors last")] = 300
 
     def __post_init__(self) -> None:
         force_setattr(self, "canonical_origin", self.canonical_origin.strip().rstrip("/"))
