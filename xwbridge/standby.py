@@ -1,6 +1,6 @@
 """The daemon while it cannot serve: before set-up, without its database, or during maintenance.
 
-It answers the health and set-up routes, works on what is in its way, and restarts once that is gone.
+It answers health, set-up and the dashboard, works on what is in its way, and restarts once that is gone.
 """
 
 import os
@@ -26,6 +26,7 @@ from xwbridge.system.setup import Installer
 from xwbridge.web.origins import Origins
 from xwbridge.web.setup import Paired, Unavailable, standby_routes
 from xwbridge.web.site import Site
+from xwbridge.web.ui import dashboard_routes
 from xwbridge.wire.waiting import spawn
 
 RETRY_SECONDS = 1
@@ -55,7 +56,7 @@ def standby(
     daemon = Daemon(observer(Scrubber(secrets_in(os.environ))), close=lambda: None)
     worker = Workers(reactor, "standby", 1)
     paired = Paired(reactor, pairing, Installer(reactor, instance, worker), daemon.restart)
-    routes = standby_routes(instance.record.instance_id, obstacle, paired)
+    routes = standby_routes(instance.record.instance_id, obstacle, paired) | dashboard_routes()
     origins = Origins(settings.allowed_origins, settings.public_url)
     no_keyring: Any = SimpleNamespace(confirmed=True)  # No route here takes a key, so none need wait for one.
     site = Site(reactor, routes, Unavailable(obstacle), no_keyring, origins, settings.public_url)

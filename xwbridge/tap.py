@@ -125,12 +125,14 @@ from xwbridge.web.mcp import McpResource
 from xwbridge.web.metrics import MetricsResource
 from xwbridge.web.oauth import OAuthCallback
 from xwbridge.web.origins import Origins
+from xwbridge.web.rights import RightsResource
 from xwbridge.web.rpc import PostResource, SocketResource
 from xwbridge.web.setup import ready_routes
 from xwbridge.web.site import Resource, Site
 from xwbridge.web.status import Liveness, NotFound, Ping
 from xwbridge.web.store import EntryLink, ObjectLink, UploadCommand
 from xwbridge.web.tree import TreeResource
+from xwbridge.web.ui import dashboard_routes
 from xwbridge.web.uploads import UploadResource
 from xwbridge.welcome import Welcome
 from xwbridge.wire.http import HttpClient
@@ -375,7 +377,8 @@ class _Wiring:
             self.reactor, instance_id, probes, is_draining=lambda: not daemon.running
         )
         self.routes |= ready_routes(instance_id)
-        self.routes |= {"/": Liveness(), "/api/ping": Ping()}
+        self.routes |= {"/": Liveness(), "/api/ping": Ping(), "/api/key": RightsResource()}
+        self.routes |= dashboard_routes()
         self.routes["/metrics"] = MetricsResource(self.providers, self._queue_depths)
 
     def listen(self, endpoint: str) -> None:

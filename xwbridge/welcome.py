@@ -31,6 +31,8 @@ class Welcome(Service):
         log.info("{agents}", agents=f"Agents: {names}" if names else _NO_AGENTS)
         for what, variable in (("App token", APP_KEY_VARIABLE), ("Admin key", ADMIN_KEY_VARIABLE)):
             log.info("{what}: in {place}", what=what, place=self._key_files[variable] or f"${variable}")
+        if not (url := self._url()).startswith("unix:"):
+            log.info("Dashboard: {url}/ui/", url=url)
         log.info("Try: {command}", command=self._example())
 
     def _example(self) -> str:

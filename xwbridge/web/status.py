@@ -6,6 +6,7 @@ import re
 from xwbridge import __version__
 from xwbridge.web.rpc import RpcResource
 from xwbridge.web.site import JSON, Refusal, Request
+from xwbridge.web.ui import send_to_dashboard
 from xwbridge.wire import json
 
 
@@ -13,7 +14,9 @@ class Liveness(RpcResource):
     def needs_key(self, request: Request) -> bool:
         return False
 
-    def render(self, request: Request) -> bytes:
+    def render(self, request: Request) -> bytes | int:
+        if request.header(b"accept").startswith(b"text/html"):
+            return send_to_dashboard(request)
         request.setHeader(b"Content-Type", b"text/plain; charset=utf-8")
         return b"xworkmate-bridge is running"
 
