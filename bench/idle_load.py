@@ -1,8 +1,12 @@
-"""What idle connections cost the daemon in memory, and what they cost the clients that are not idle."""
+"""What idle connections cost the daemon in memory, and what they cost the clients that are not idle.
+
+Usage: python -m bench.idle_load [CONNECTIONS...]
+"""
 
 import json
 import resource
 import socket
+import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -71,7 +75,7 @@ def main():
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     for name, requests in WORKLOADS.items():
-        for count in COUNTS:
+        for count in map(int, sys.argv[1:] or COUNTS):
             with tempfile.TemporaryDirectory() as directory, Daemon(Path(directory)) as daemon:
                 figures = measure(daemon, requests, count)
             print(json.dumps({"workload": name, "connections": count, **figures}), flush=True)
