@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, get_args
 
-from attrs import frozen
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from xwbridge.agents import routing, skills
 from xwbridge.agents.provider import Provider
@@ -36,8 +35,7 @@ _TARGETS: dict[str, Literal["gateway", "team"] | None] = {
 }
 
 
-@frozen
-class Route:
+class Route(Struct, frozen=True):
     provider: Provider
     model: str
     skills: skills.Match
