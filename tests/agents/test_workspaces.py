@@ -9,6 +9,7 @@ import pytest
 from tests.support import scripted_agent
 from tests.support.app import App, august_prompt
 from tests.support.daemon import ADMIN_KEY
+from xwbridge.agents.artifacts import SMALL_WORKSPACE_ENTRIES
 
 
 @pytest.fixture
@@ -86,6 +87,22 @@ def test_an_attachment_is_never_written_through_a_link(thread, workspace, tmp_pa
 def test_bad_base64_is_named(thread):
     error = thread.send("hello", inlineAttachments=[{"name": "a", "content": "not base64!"}]).error
     assert (error["code"], "inlineAttachments[0].content" in error["message"]) == (-32602, True)
+
+
+def test_a_large_attachment_arrives_whole(thread):
+    content = os.urandom(5 << 20)
+    result = thread.say("hello", inlineAttachments=[attachment("a.bin", content)])
+    assert (Path(result["remoteWorkingDirectory"]) / "a.bin").read_bytes() == content
+
+
+def test_a_large_workspace_is_searched_to_its_end(workspace, artifacts_of):
+    paths = [workspace / f"{number}.txt" for number in range(SMALL_WORKSPACE_ENTRIES + 500)]
+    for path in paths:
+        path.touch()
+    changed = paths[::50]
+    assert artifacts_of(lambda: [path.write_text("new") for path in changed]).keys() == {
+        path.name for path in changed
+    }
 
 
 def test_artifacts_are_what_this_turn_changed(workspace, artifacts_of):

@@ -6,6 +6,7 @@ import heapq
 import mimetypes
 import tempfile
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -15,11 +16,14 @@ from xwbridge.agents.workspaces import Workspace, Workspaces
 from xwbridge.storage.blobs import Blob, Blobs
 from xwbridge.storage.reserve import require_room
 from xwbridge.storage.workers import Workers
+from xwbridge.wire.lock import Lock
 
 MAX_FILES = 200
 MAX_TURN_BYTES = 2 << 30
 INLINE_FILE_BYTES = 256 << 10
 INLINE_TURN_BYTES = 4 << 20
+#: Larger workspaces are searched one at a time. Side by side, they would take every worker, and longer.
+SMALL_WORKSPACE_ENTRIES = 1000
 
 _OFFICE = "application/vnd.openxmlformats-officedocument"
 # Python's own table, which unlike the machine's is the same everywhere, lacks these.
@@ -41,6 +45,7 @@ class Artifacts:
 
     def __init__(self, workspaces: Workspaces, workers: Workers, blobs: Blobs, scratch: Path) -> None:
         self._workspaces, self._workers, self._blobs, self._scratch = workspaces, workers, blobs, scratch
+        self._large_search = Lock()
 
     async def collect(
         self, session_key: int, workspace: Workspace, result: Result, also: Collection[str]
@@ -48,7 +53,12 @@ class Artifacts:
         """Add the changed files to the result, and those in `also` if they still exist."""
         if await self._workspaces.is_empty(workspace):
             return
-        chosen, left_out = await self._workers.run(self._choose, workspace, frozenset(also))
+        choose = partial(self._workers.run, self._choose, workspace, frozenset(also))
+        try:
+            chosen, left_out = await choose(SMALL_WORKSPACE_ENTRIES)
+        except files.TooManyEntries:
+            async with self._large_search:
+                chosen, left_out = await choose(None)
         inline_room = INLINE_TURN_BYTES
         for path, size in chosen:
             try:
@@ -74,12 +84,14 @@ class Artifacts:
     async def remove(self, session_key: int) -> None:
         await self._blobs.delete_prefix(f"artifacts/{session_key}")
 
-    def _choose(self, workspace: Workspace, also: frozenset[str]) -> tuple[list[tuple[str, int]], int]:
+    def _choose(
+        self, workspace: Workspace, also: frozenset[str], most_entries: int | None
+    ) -> tuple[list[tuple[str, int]], int]:
         """Those nearest the top, where deliverables lie, and how many others there are."""
         nearest: list[tuple[int, str, int]] = []
         found = 0
         for path, status in files.changed_files(
-            workspace.directory, 0 if also else workspace.since_ns, self._workspaces.hidden
+            workspace.directory, 0 if also else workspace.since_ns, self._workspaces.hidden, most_entries
         ):
             if status.st_ctime_ns < workspace.since_ns and path not in also:
                 continue

@@ -36,13 +36,18 @@ MAX_NAME_BYTES = 200
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
+class TooManyEntries(Exception):
+    pass
+
+
 def changed_files(
-    root: Path, since_ns: int, hidden: Collection[str] = ()
+    root: Path, since_ns: int, hidden: Collection[str] = (), most_entries: int | None = None
 ) -> Iterator[tuple[str, os.stat_result]]:
     """Regular files whose inode changed at or after that time. Unlike mtime, that cannot be set back.
 
     A file with a second hard link is left out, since that link may lie anywhere.
     """
+    seen = count()
 
     def walk(parent: int | None, name: str, prefix: str) -> Iterator[tuple[str, os.stat_result]]:
         with (
@@ -51,16 +56,20 @@ def changed_files(
             os.scandir(directory) as entries,
         ):
             for entry in entries:
-                path = prefix + entry.name
+                if next(seen) == most_entries:
+                    raise TooManyEntries
                 if entry.is_dir(follow_symlinks=False):
+                    path = prefix + entry.name
                     skipped = entry.name in SKIPPED_DIRECTORIES or f"{root}/{path}" in hidden
                     if not skipped and prefix.count("/") < MAX_DEPTH:
                         yield from walk(directory, entry.name, f"{path}/")
                 elif entry.is_file(follow_symlinks=False):
-                    with contextlib.suppress(OSError):
+                    try:
                         status = entry.stat(follow_symlinks=False)
-                        if status.st_ctime_ns >= since_ns and status.st_nlink == 1:
-                            yield path, status
+                    except OSError:
+                        continue
+                    if status.st_ctime_ns >= since_ns and status.st_nlink == 1:
+                        yield prefix + entry.name, status
 
     return walk(None, str(root), "")
 
