@@ -33,6 +33,7 @@ MAX_FORM_BYTES = 256 << 10
 _MAX_URL_JSON_BYTES = 6 * MAX_URL_BYTES
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_NO_PATH = re.compile(r"[{}#\x00-\x1f]|^\w+://")
 # Python has other codecs, such as punycode, that take quadratic time or make text which JSON cannot hold.
 _CHARSET = re.compile(r'charset="?((?:iso|windows|latin|koi8|gb|big5|euc|shift|utf-16)[\w-]{0,8})')
 _HEADERS = {"Accept": "application/json, */*;q=0.8"}
@@ -63,7 +64,7 @@ class HttpTool(Strict, frozen=True, gc=False):
             raise ValueError("`bodyArgument` needs a `contentType`")
         if self.body_type and self.body_argument is None and not _is_structured(self.body_type):
             raise ValueError("a `contentType` that is neither JSON nor a form needs a `bodyArgument`")
-        if re.search(r"[{}#\x00-\x1f]|^\w+://", _PLACEHOLDER.sub("", self.path_template)):
+        if _NO_PATH.search(_PLACEHOLDER.sub("", self.path_template)):
             raise ValueError("`pathTemplate` is a path such as /users/{id}, with no host or fragment")
         if self.input_schema and not bytes(self.input_schema).startswith(b"{"):
             raise ValueError("`inputSchema` must be an object")

@@ -27,6 +27,7 @@ SHARD_TOOLS = 512
 #: Changes often come in bursts, so indexing waits this long for more, unless a search needs it sooner.
 QUIET_SECONDS = 1
 MAX_FEEDBACK_BYTES = 256
+_NODES_AT_ONCE = 256
 
 Tool = tuple[Mount, Command]
 
@@ -111,13 +112,17 @@ class Index:
 
     async def _update(self) -> None:
         outdated, self._outdated = self._outdated, set()
-        changed = {path for path in outdated if self._reread(path)}
+        changed, new = list[str](), list[Tool]()
+        for count, path in enumerate(sorted(outdated), 1):
+            if self._reread(path):
+                changed.append(path)
+                if source := self._sources.get(path):
+                    new += [(source.mount, source.commands[name]) for name in sorted(source.commands)]
+            if count % _NODES_AT_ONCE == 0:
+                await self._let_others_run()
         if not changed:
             return
-        ordered, new = sorted(changed), list[Tool]()
-        for source in filter(None, map(self._sources.get, ordered)):
-            new += [(source.mount, source.commands[name]) for name in sorted(source.commands)]
-        shards = await self._merge(ordered, new)
+        shards = await self._merge(changed, new)
         self._snapshot = Snapshot(tuple(shards), Vocabulary(await self._words(shards)), secrets.token_hex(8))
 
     async def _words(self, shards: list[Shard]) -> set[str]:
@@ -146,7 +151,8 @@ class Index:
             is_touched = upto > taken or bisect_right(changed, last) > bisect_left(changed, first)
             # A remnant joins its neighbour, or shards would grow ever more and smaller.
             if is_touched or 0 < len(loose) < SHARD_TOOLS // 4:
-                loose += [tool for tool in shard.tools if tool[0].path not in gone] + new[taken:upto]
+                kept = [tool for tool in shard.tools if tool[0].path not in gone]
+                loose += sorted(kept + new[taken:upto], key=_order)
                 taken = upto
             else:
                 shards += [*await self._build(loose), shard]
@@ -156,7 +162,6 @@ class Index:
         return shards + await self._build(loose + new[taken:])
 
     async def _build(self, tools: list[Tool]) -> list[Shard]:
-        tools.sort(key=_order)
         count, shards = math.ceil(len(tools) / SHARD_TOOLS), []
         for number in range(count):
             part = tools[len(tools) * number // count : len(tools) * (number + 1) // count]
