@@ -34,9 +34,15 @@ def decode(data: bytes | msgspec.Raw, shape: type[T]) -> T:
 
 def check_values(data: bytes) -> None:
     """Raises `Malformed`. For a client's whole request, before any of it is decoded."""
-    suspect = len(data) > 2 * MAX_VALUES and sum(map(data.count, b",[{")) >= MAX_VALUES
+    suspect = len(data) > 2 * MAX_VALUES and _count(data, b",[{") >= MAX_VALUES
     if suspect and more_values_than(MAX_VALUES).match(data):
         raise Malformed(f"a request holds at most {MAX_VALUES} JSON values")
+
+
+def _count(data: bytes, marks: bytes) -> int:
+    """Finding is five times as fast as counting, and most blocks of an attachment hold no mark."""
+    blocks = [(mark, start, start + (1 << 16)) for start in range(0, len(data), 1 << 16) for mark in marks]
+    return sum(data.count(*block) for block in blocks if data.find(*block) >= 0)
 
 
 def more_values_than(most: int) -> re.Pattern[bytes]:
