@@ -154,10 +154,13 @@ class Options(usage.Options):
 
 
 def makeService(options: Options) -> IService:
+    gc.disable()  # Loading a large tree makes many objects, and next to no garbage.
     try:
         return _build(options)
     except config.ConfigError as error:
         sys.exit(f"xwbridge: {error}")
+    finally:
+        gc.enable()
 
 
 def _build(options: Any) -> IService:
