@@ -2,21 +2,22 @@
 
 import asyncio
 import statistics
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from pathlib import Path
 
 from websockets.asyncio.client import ClientConnection
 
 from bench.clients import sockets_to, stream_turn, take_turn, task
-from bench.harness import Row, Run, adapter_at, elapsed_ms, upstream
+from bench.harness import Row, Run, T, adapter_at, elapsed_ms, limited, upstream
 from tests.support.daemon import Daemon
 
 WORKLOADS = ["workspace_turn", "workspace_busy_turn", "workspace_bystander"]
 FILES_IN_FOLDER = 20
 #: A short turn: this many deltas, this many seconds apart.
 COUNT, PAUSE = 10, 0.1
-#: Other sessions that take turns without a pause, which keeps the reactor busy.
-BYSTANDERS = 8
+#: More than the daemon has threads for files.
+CROWD = 10
+BYSTANDER_MS = 250
 
 
 def fill(directory: Path, files: int) -> Path:
@@ -37,29 +38,38 @@ async def turn_ms(socket: ClientConnection, directory: Path) -> float:
     return statistics.median([await elapsed_ms(turn()) for _ in range(2)])
 
 
-async def among_others(sockets: list[ClientConnection], directory: Path) -> tuple[float, float]:
-    """The turn's milliseconds, and those of the slowest turn of another session meanwhile."""
-    main, times = asyncio.ensure_future(turn_ms(sockets[0], directory)), []
+async def beside(work: Awaitable[T], sockets: list[ClientConnection]) -> tuple[T, float]:
+    """Also gives the milliseconds of the slowest turn that those sockets took meanwhile."""
+    main, times = asyncio.ensure_future(work), []
 
     async def bystander(socket: ClientConnection) -> None:
         while not main.done():
             times.append(await elapsed_ms(stream_turn(socket, 3)))
 
-    await asyncio.gather(*map(bystander, sockets[1:]))
+    await asyncio.gather(*map(bystander, sockets))
     return await main, max(times)
 
 
+async def figures_in(port: int, directory: Path) -> tuple[float, float, float]:
+    async with sockets_to(port, CROWD) as inside, sockets_to(port, CROWD) as outside:
+        alone = await turn_ms(inside[0], directory)
+        busy, _ = await beside(turn_ms(inside[0], directory), outside)
+        crowd = (stream_turn(socket, COUNT, PAUSE, workingDirectory=str(directory)) for socket in inside)
+        _, slowest = await beside(asyncio.gather(*crowd), outside[:1])
+    return alone, busy, slowest
+
+
 async def measure(run: Run) -> AsyncIterator[Row]:
-    root, figures = run.directory / "projects", {}
+    root = run.directory / "projects"
     directories = {files: fill(root / str(files), files) for files in (0, *run.sizes(1000, 100_000))}
     with (
         upstream("relay_load") as port,
         Daemon(run.directory, providers=adapter_at(port), workspace_roots=[root]) as daemon,
     ):
-        async with sockets_to(daemon.port, 1 + BYSTANDERS) as sockets:
-            for files, directory in directories.items():
-                figures[files] = await turn_ms(sockets[0], directory), *await among_others(sockets, directory)
+        figures = {files: await figures_in(daemon.port, each) for files, each in directories.items()}
     empty = figures.pop(0)
-    for index, name in enumerate(WORKLOADS):
-        for files, ours in figures.items():
-            yield Row(name, f"{files:,} files", ours[index], "ms", {"no files": empty[index]}, 2)
+    for files, (alone, busy, slowest) in figures.items():
+        size = f"{files:,} files"
+        yield Row("workspace_turn", size, alone, "ms", {"no files": empty[0]}, 2)
+        yield Row("workspace_busy_turn", size, busy, "ms", {"no files": empty[1]}, 2)
+        yield limited("workspace_bystander", size, slowest, "ms", BYSTANDER_MS)
