@@ -53,12 +53,12 @@ class Artifacts:
         """Add the changed files to the result, and those in `also` if they still exist."""
         if await self._workspaces.is_empty(workspace):
             return
-        choose = partial(self._workers.run, self._choose, workspace, frozenset(also))
+        choose = partial(self._choose, workspace, frozenset(also))
         try:
-            chosen, left_out = await choose(SMALL_WORKSPACE_ENTRIES)
+            chosen, left_out = await self._workers.run(choose, SMALL_WORKSPACE_ENTRIES)
         except files.TooManyEntries:
             async with self._large_search:
-                chosen, left_out = await choose(None)
+                chosen, left_out = await self._workers.run(choose, None)
         inline_room = INLINE_TURN_BYTES
         for path, size in chosen:
             try:
