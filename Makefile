@@ -25,7 +25,9 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/ready
+bench: hermes .venv/ready
+	@$(PROGRAMS_PYTHON); for install in tests/programs/node-agents.sh tests/programs/postgres.sh \
+		tests/programs/redis.sh bench/peers.sh; do $$install || exit; done
 	$(BIN)/python -m bench $(ARGS)
 
 soak: .venv/ready

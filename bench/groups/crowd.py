@@ -5,6 +5,7 @@ import base64
 import contextlib
 import os
 from collections.abc import AsyncIterator, Iterator
+from typing import NamedTuple
 
 from bench.clients import daemon_with, sockets_to, stand_in, stream_turn, task
 from bench.groups.transfer import MIB, upload
@@ -17,9 +18,14 @@ from tests.support.processes import descendants
 WORKLOADS = ["crowd_lag"]
 LIMIT_MS = 50
 PAUSE_SECONDS = 0.1
-#: The turns begin over this long, and each lasts for this long.
-RAMP_SECONDS, TURN_SECONDS = 3, 14
-ATTACHMENT_MIB, UPLOAD_MIB = 34, 256
+
+
+class Size(NamedTuple):
+    turns: int
+    attachment_mib: int
+    upload_mib: int
+    #: How long each turn lasts. They begin over the first quarter of that.
+    seconds: float
 
 
 @contextlib.contextmanager
@@ -42,10 +48,12 @@ def attach(daemon: Daemon, request: bytes) -> None:
     assert reply.json["result"]["output"] == token_text(0), reply.text[:300]
 
 
-async def waits_among(daemon: Daemon, turns: int, attachment_mib: int, upload_mib: int) -> list[float]:
+async def waits_among(daemon: Daemon, size: Size) -> list[float]:
+    turns, attachment_mib, upload_mib, seconds = size
+
     async def turn(number: int) -> None:
-        await asyncio.sleep(RAMP_SECONDS * number / turns)
-        await stream_turn(sockets[number], int(TURN_SECONDS / PAUSE_SECONDS), PAUSE_SECONDS)
+        await asyncio.sleep(seconds / 4 * number / turns)
+        await stream_turn(sockets[number], int(seconds / PAUSE_SECONDS), PAUSE_SECONDS)
 
     content = base64.b64encode(os.urandom(attachment_mib * MIB)).decode()
     request = envelope(
@@ -53,7 +61,7 @@ async def waits_among(daemon: Daemon, turns: int, attachment_mib: int, upload_mi
     ).encode()
     async with sockets_to(daemon.port, turns) as sockets, asyncio.TaskGroup() as group:
         streams = [group.create_task(turn(number)) for number in range(turns)]
-        await asyncio.sleep(RAMP_SECONDS + 1)
+        await asyncio.sleep(seconds / 3)
         with on_one_core(daemon):
             async with probing(daemon.port) as waits:
                 await asyncio.gather(
@@ -64,10 +72,10 @@ async def waits_among(daemon: Daemon, turns: int, attachment_mib: int, upload_mi
 
 
 async def measure(run: Run) -> AsyncIterator[Row]:
-    for turns, *files in sorted(set(run.sizes((10, 1, 8), (1000, ATTACHMENT_MIB, UPLOAD_MIB)))):
+    for size in sorted(set(run.sizes(Size(10, 1, 8, 3), Size(1000, 34, 256, 14)))):
         # A process is retired after 200 conversations.
-        with daemon_with(run.directory / str(turns), stand_in("acp", max_processes=6)) as daemon:
-            waits = await waits_among(daemon, turns, *files)
-        size = f"{turns:,} turns, {files[0]} and {files[1]} MiB"
+        with daemon_with(run.directory / str(size.turns), stand_in("acp", max_processes=6)) as daemon:
+            waits = await waits_among(daemon, size)
+        label = f"{size.turns:,} turns, {size.attachment_mib} and {size.upload_mib} MiB"
         for name, share in ("p99", 0.99), ("worst", 1):
-            yield limited("crowd_lag", f"{size}, {name}", percentile(waits, share), "ms", LIMIT_MS)
+            yield limited("crowd_lag", f"{label}, {name}", percentile(waits, share), "ms", LIMIT_MS)

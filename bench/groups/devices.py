@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 from aiohttp import ClientWebSocketResponse
 
+from bench.groups.idle import SOCKET_KIB
 from bench.harness import CPU, Api, Row, Run, api_at, cpu_us, limited, memory_mib, spread
 from tests.support.daemon import Daemon
 from tests.support.devices import tools
@@ -13,7 +14,6 @@ _COSTS = ["device_connect", "device_call", "device_poll"]
 WORKLOADS = [*_COSTS, "device_memory"]
 OPERATIONS = 1000
 TARGET = 2
-SOCKET_KIB = 30
 
 
 async def connect_device(api: Api, name: str) -> ClientWebSocketResponse:

@@ -49,7 +49,7 @@ class Stack:
             assert len((await app.rpc("/acp/rpc", "session.list", {"limit": 50}))["items"]) == 50
 
         async with api_at(self.daemon.port, APP_KEY) as app:
-            await spread(page, 20)
+            await spread(page, OPERATIONS)  # Until the work of the start is over.
             yield "session_list", await self.cost(page)
         yield "replay_tail", await self.cost(lambda _: attach(10))
         yield "replay_update", await self.cost(lambda _: attach(size), max(1, 10_000 // size)) / size
@@ -126,7 +126,8 @@ class Stack:
             parent.call("system/federation/add", host="127.0.0.1")
             for number in range(size):
                 link(parent, f"remote{number}", child)
-            await search(0)
+            hits = parent.search("merge", federation="recursive", limit=100)["items"]
+            assert len({hit["source"]["path"] for hit in hits}) == size
             yield "federated_search", await self.cost(search, 40) / size
 
 
