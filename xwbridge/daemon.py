@@ -8,7 +8,7 @@ import socket
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from twisted.application.service import MultiService, Service
 from twisted.internet import endpoints
@@ -20,6 +20,8 @@ from twisted.protocols.tls import TLSMemoryBIOFactory
 from twisted.python.failure import Failure
 
 from xwbridge.config import ConfigError
+from xwbridge.system import signpost
+from xwbridge.system.instance import Instance
 from xwbridge.tree.drain import FLUSH_SECONDS
 from xwbridge.wire.process import hide_from_children
 
@@ -88,8 +90,9 @@ class Daemon(MultiService):
 class Listener(Service):
     """Binds before twistd drops privileges. Failing to bind stops the start."""
 
-    def __init__(self, reactor: Any, description: str, site: Any) -> None:
-        self._description, self._site = description, site
+    def __init__(self, reactor: Any, description: str, site: Any, instance: Instance) -> None:
+        self._description, self._site, self._instance = description, site, instance
+        self._signpost: BinaryIO | None = None
         self._port: Any = None
         self._handed_over = False
         if inherited := os.environ.pop(_SOCKET_VARIABLE, ""):
@@ -112,10 +115,13 @@ class Listener(Service):
 
     def startService(self) -> None:
         super().startService()
+        self._put_up_signpost()
         log.info("Listening on {url}", url=self.url)
 
     def stopService(self) -> Deferred[Any] | None:
         super().stopService()
+        if self._signpost:
+            self._signpost.close()
         return None if self._handed_over else maybeDeferred(self._port.stopListening)
 
     def hand_over(self) -> int:
@@ -133,6 +139,16 @@ class Listener(Service):
         return (
             f"{'https' if self._description.startswith(('ssl', 'tls')) else 'http'}://{host}:{address.port}"
         )
+
+    def _put_up_signpost(self) -> None:
+        url, file = self.url, self._instance.config_file
+        if url.startswith("unix:") and not url.startswith("unix:\0"):
+            url = "unix:" + os.path.abspath(url.removeprefix("unix:"))
+        try:
+            posted = signpost.Signpost(url, str(file) if file else None)
+            self._signpost = signpost.put_up(self._instance.data_dir, posted)
+        except OSError as error:  # A full disk must not keep the daemon from serving what it has.
+            log.warn("The xwbridge command will not find this daemon: {why}", why=error.strerror)
 
 
 def tls_keys(description: str) -> list[Path]:

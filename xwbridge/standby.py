@@ -60,7 +60,7 @@ def standby(
     origins = Origins(settings.allowed_origins, settings.public_url)
     no_keyring: Any = SimpleNamespace(confirmed=True)  # No route here takes a key, so none need wait for one.
     site = Site(reactor, routes, Unavailable(obstacle), no_keyring, origins, settings.public_url)
-    daemon.addService(Listener(reactor, listen, site))
+    daemon.addService(Listener(reactor, listen, site, instance))
     daemon.addService(_Waiter(reactor, instance, obstacle, worker, paired, daemon))
     return daemon
 

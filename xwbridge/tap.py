@@ -85,7 +85,7 @@ from xwbridge.system.audit import AuditCommands
 from xwbridge.system.config import Configuration
 from xwbridge.system.deployment import DeploymentCommands
 from xwbridge.system.federation import FederationCommands
-from xwbridge.system.instance import Instance, find_data_dir
+from xwbridge.system.instance import Instance
 from xwbridge.system.keys import KeyCommands
 from xwbridge.system.maintenance.commands import MaintenanceCommands
 from xwbridge.system.plugins import PluginCommands
@@ -94,6 +94,7 @@ from xwbridge.system.registry import RegistryCommands
 from xwbridge.system.rings import RingCommands
 from xwbridge.system.rotation import Rotation
 from xwbridge.system.secrets import SecretCommands
+from xwbridge.system.signpost import find_data_dir
 from xwbridge.system.status import StatusCommands
 from xwbridge.system.storage.catalogue import Buckets
 from xwbridge.system.storage.commands import StorageCommands
@@ -168,7 +169,7 @@ def _build(options: Any) -> IService:
 
     file = Path(options["config"]) if options["config"] else None
     settings = config.load(file) if file else config.Settings()
-    instance = Instance(find_data_dir(options["data-dir"]), settings)
+    instance = Instance(find_data_dir(options["data-dir"]), settings, file and file.absolute())
     hide_files(*instance.private_paths(), *config.files_of(file), *tls_keys(options["listen"]))
     console = partial(_console, options)
     if waiting := standby(reactor, instance, options["listen"], options["setup"], console):
@@ -395,7 +396,7 @@ class _Wiring:
             site.origins = Origins(allowed, site.public_url)
 
         self.live.watch(set_public_url)
-        self.listener = Listener(self.reactor, endpoint, site)
+        self.listener = Listener(self.reactor, endpoint, site, self.instance)
         self._run(self.listener, Welcome(self._url, list(self.providers.values()), self.keyring.files))
 
     def _node_kinds(self) -> list[AnyKind]:

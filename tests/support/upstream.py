@@ -81,7 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self.reply(200, {"Content-Type": "application/json"}, json.dumps(answer).encode())
 
-    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = serve
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 
     def reply(self, status, headers, body):
         self.send_response(status)

@@ -9,10 +9,13 @@ from xwbridge import __version__
 #: By name: the `click` command, as `module:attribute` under this package, and its line in `--help`.
 COMMANDS = {
     "device": ("device.command:device", "Connect this machine to a bridge, as a device."),
-    "executor": ("executor:executor", "Carry out the jobs of system/deployment on this machine."),
-    "pair": ("pair:pair", "Print the token for setting up or recovering the daemon on this machine."),
-    "backup": ("backup:backup", "Save the embedded database, the files and the keys, also while running."),
-    "restore": ("backup:restore", "Unpack a backup into a new data directory."),
+    "executor": ("executor.command:executor", "Carry out the jobs of system/deployment on this machine."),
+    "pair": ("pair:pair", "Print the token for setting up or recovering the daemon."),
+    "backup": (
+        "backup.commands:backup",
+        "Save the embedded database, the files and the keys.",
+    ),
+    "restore": ("backup.commands:restore", "Unpack a backup into a new data directory."),
 }
 
 

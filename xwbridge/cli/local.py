@@ -8,8 +8,7 @@ from pathlib import Path
 import click
 
 from xwbridge.config import ConfigError
-from xwbridge.storage.direct import Unusable
-from xwbridge.system.instance import find_data_dir
+from xwbridge.system.signpost import find_data_dir
 
 
 def _own_directory(context: click.Context, parameter: click.Parameter, given: str | None) -> Path:
@@ -31,6 +30,8 @@ data_dir_option = click.option(
 
 @contextmanager
 def explained() -> Iterator[None]:
+    from xwbridge.storage.direct import Unusable  # Not for --help.
+
     os.umask(0o077)
     try:
         yield

@@ -64,8 +64,8 @@ class Record(Shape, frozen=True):
 class Instance:
     """Holds the directory for as long as the process lives. Raises `ConfigError`."""
 
-    def __init__(self, data_dir: Path, settings: Settings) -> None:
-        self.data_dir, self.settings = data_dir, settings
+    def __init__(self, data_dir: Path, settings: Settings, config_file: Path | None = None) -> None:
+        self.data_dir, self.settings, self.config_file = data_dir, settings, config_file
         occupy(data_dir)
         self.record = read_record(data_dir)
 
@@ -124,11 +124,6 @@ def read_record(data_dir: Path) -> Record:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except ValueError:
         raise ConfigError(f"{path} is damaged; restore it from a backup") from None
-
-
-def find_data_dir(given: str | Path | None) -> Path:
-    state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    return Path(given or state_home / "xwbridge/data").expanduser().resolve()
 
 
 def _in_force(adopted: Adopted | None, configured: str) -> str:

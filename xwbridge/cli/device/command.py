@@ -1,16 +1,9 @@
 """The command line of `xwbridge device`."""
 
-import os
-import socket
 from pathlib import Path
 from typing import Any
 
 import click
-from attrs import evolve
-
-from xwbridge.cli.device.settings import CommandSettings, DeviceSettings, DirectorySettings
-from xwbridge.config import ConfigError, files_of, load_as
-from xwbridge.wire.process import hide_files
 
 _PATH = click.Path(path_type=Path, resolve_path=True)
 
@@ -24,42 +17,11 @@ _PATH = click.Path(path_type=Path, resolve_path=True)
 @click.option("--allow", multiple=True, metavar="PROGRAM", help="Let callers run it, with any arguments.")
 @click.option("--read", multiple=True, type=_PATH, metavar="DIR", help="Let callers read its files.")
 @click.option("--write", multiple=True, type=_PATH, metavar="DIR", help="Let them change its files as well.")
-def device(
-    config: Path | None, allow: tuple[str, ...], read: tuple[Path, ...], write: tuple[Path, ...], **given: Any
-) -> None:
+def device(**options: Any) -> None:
     """Connect this machine to a bridge, as a device.
 
     It dials out, so it works from behind NAT, and it exposes only what you name.
     """
-    from xwbridge.cli.device.service import run  # It installs the reactor.
+    from xwbridge.cli.device.start import start  # Not for --help.
 
-    try:
-        settings = load_as(DeviceSettings, config) if config else DeviceSettings()
-        settings = _with_exposed(
-            evolve(settings, **{k: v for k, v in given.items() if v}), allow, read, write
-        )
-        settings = evolve(settings, id=settings.id or socket.gethostname().partition(".")[0])
-        state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-        state_dir = settings.state_dir or state_home / "xwbridge/device"
-        settings.check([path for path in (state_dir, settings.key_file, config) if path])
-        hide_files(state_dir, settings.key_file, *files_of(config))
-        run(settings, settings.key(), state_dir)
-    except ConfigError as error:
-        raise click.ClickException(str(error)) from None
-
-
-def _with_exposed(
-    settings: DeviceSettings, allow: tuple[str, ...], read: tuple[Path, ...], write: tuple[Path, ...]
-) -> DeviceSettings:
-    commands, directories = dict(settings.commands), dict(settings.directories)
-    for program in allow:
-        found = os.path.abspath(program) if "/" in program else program
-        _add(commands, Path(program), CommandSettings(command=(found,), takes_arguments=True))
-    for path in dict.fromkeys((*read, *write)):
-        _add(directories, path, DirectorySettings(path=path, writable=path in write))
-    return evolve(settings, commands=commands, directories=directories)
-
-
-def _add(table: dict[str, Any], path: Path, entry: object) -> None:
-    if table.setdefault(name := "-".join(path.name.lower().lstrip(".").split()), entry) != entry:
-        raise ConfigError(f"Two things would be named `{name}`; name them in a configuration file")
+    start(**options)

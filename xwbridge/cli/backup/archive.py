@@ -1,4 +1,4 @@
-"""`xwbridge backup` and `xwbridge restore`. A backup is a ZIP file of the data directory."""
+"""A backup is a ZIP file of the data directory."""
 
 import fcntl
 import os
@@ -15,58 +15,41 @@ import click
 
 from xwbridge.access import root_key
 from xwbridge.access.files import sync
-from xwbridge.cli.local import data_dir_option, explained
 from xwbridge.config import ConfigError
 from xwbridge.storage.direct import SQLITE_FILE, survey
 from xwbridge.storage.snapshot import take_snapshot
-from xwbridge.system import instance, pairing
+from xwbridge.system import instance, pairing, signpost
 
 _SCRATCH = ".scratch"
 
 
-@click.command()
-@click.argument("file", type=click.Path(allow_dash=True, path_type=Path))
-@data_dir_option
-def backup(file: Path, data_dir: Path) -> None:
-    """Save the embedded database, the stored files and the keys to FILE, or with - to standard output.
-
-    The daemon may be running. The backup opens everything that the daemon holds, so guard it.
-    """
-    with explained():
-        _check_embedded(data_dir)
-        with _new_file(file, data_dir) as output, _scratch(data_dir) as scratch:
-            for key in take_snapshot(data_dir, scratch):
-                click.echo(f"Left out, because it is gone from the disk: blobs/{key}", err=True)
-            with ZipFile(output, "w", strict_timestamps=False) as archive:
-                for path in filter(_is_kept_as_it_is, sorted(data_dir.iterdir())):
-                    archive.write(path, path.name)
-                for path in filter(Path.is_file, scratch.rglob("*")):
-                    method = ZIP_DEFLATED if path.name == SQLITE_FILE else None
-                    archive.write(path, path.relative_to(scratch), method, compresslevel=1)
-            _check_embedded(data_dir)  # A move that began meanwhile would leave its plan in the archive.
+def save(file: Path, data_dir: Path) -> None:
+    _check_embedded(data_dir)
+    with _new_file(file, data_dir) as output, _scratch(data_dir) as scratch:
+        for key in take_snapshot(data_dir, scratch):
+            click.echo(f"Left out, because it is gone from the disk: blobs/{key}", err=True)
+        with ZipFile(output, "w", strict_timestamps=False) as archive:
+            for path in filter(_is_kept_as_it_is, sorted(data_dir.iterdir())):
+                archive.write(path, path.name)
+            for path in filter(Path.is_file, scratch.rglob("*")):
+                method = ZIP_DEFLATED if path.name == SQLITE_FILE else None
+                archive.write(path, path.relative_to(scratch), method, compresslevel=1)
+        _check_embedded(data_dir)  # A move that began meanwhile would leave its plan in the archive.
     if not (data_dir / root_key.FILE).exists():
         click.echo("The root key is not in the backup. Keep XWBRIDGE_ROOT_KEY safe as well.", err=True)
 
 
-@click.command()
-@click.argument("file", type=click.File("rb"))
-@data_dir_option
-def restore(file: BinaryIO, data_dir: Path) -> None:
-    """Unpack the backup FILE into a data directory that is empty or absent."""
-    with explained():
-        instance.occupy(data_dir)
-        if any(path.name != _SCRATCH for path in data_dir.iterdir()):
-            raise ConfigError(f"{data_dir} is not empty; move it aside, or name another directory")
-        data_dir.chmod(0o700)
-        with _scratch(data_dir) as scratch:
-            _unpack(file, scratch)
-            # In this order, a crash leaves a directory that asks for recovery, never one that serves a part.
-            for path in sorted(
-                scratch.iterdir(), key=lambda p: (p.name != instance.FILE, p.name == SQLITE_FILE)
-            ):
-                path.rename(data_dir / path.name)
-                sync(data_dir)
-    click.echo(f"Restored to {data_dir}", err=True)
+def load(file: BinaryIO, data_dir: Path) -> None:
+    instance.occupy(data_dir)
+    if any(path.name != _SCRATCH for path in data_dir.iterdir()):
+        raise ConfigError(f"{data_dir} is not empty; move it aside, or name another directory")
+    data_dir.chmod(0o700)
+    with _scratch(data_dir) as scratch:
+        _unpack(file, scratch)
+        # In this order, a crash leaves a directory that asks for recovery, never one that serves a part.
+        for path in sorted(scratch.iterdir(), key=lambda p: (p.name != instance.FILE, p.name == SQLITE_FILE)):
+            path.rename(data_dir / path.name)
+            sync(data_dir)
 
 
 def _check_embedded(data_dir: Path) -> None:
@@ -82,7 +65,9 @@ def _check_embedded(data_dir: Path) -> None:
 
 
 def _is_kept_as_it_is(path: Path) -> bool:
-    return path.is_file() and not path.name.startswith((SQLITE_FILE, "lock", "tmp", pairing.FILE))
+    return path.is_file() and not path.name.startswith(
+        (SQLITE_FILE, "lock", "tmp", pairing.FILE, signpost.FILE)
+    )
 
 
 def _unpack(file: BinaryIO, directory: Path) -> None:

@@ -1,0 +1,1 @@
+"""`xwbridge backup` and `xwbridge restore`."""

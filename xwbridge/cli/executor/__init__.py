@@ -1,0 +1,1 @@
+"""`xwbridge executor`."""
