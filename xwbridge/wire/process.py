@@ -15,7 +15,7 @@ from twisted.python.failure import Failure
 from xwbridge.wire import keeper
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Channel, Disconnected
 from xwbridge.wire.framing import LineFramer, TooLong
-from xwbridge.wire.internals.sockets import unsent_bytes
+from xwbridge.wire.internals.sockets import read_fully, unsent_bytes, write_promptly
 from xwbridge.wire.waiting import Latch
 
 STDERR_TAIL_BYTES = 4096
@@ -72,6 +72,10 @@ class Child(Channel, ProcessProtocol):
         self._clock = clock
         self._lines = LineFramer(MAX_MESSAGE_BYTES)
         self._stderr = b""
+
+    def connectionMade(self) -> None:
+        write_promptly(self.transport.pipes[0])
+        read_fully(self.transport.pipes[1])
 
     def send(self, message: bytes) -> None:
         if (stdin := self.transport.pipes.get(0)) and unsent_bytes(stdin) > MAX_UNREAD_BYTES:

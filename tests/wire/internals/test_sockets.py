@@ -5,10 +5,12 @@ import socket
 import pytest
 import pytest_twisted
 from twisted.internet import reactor
+from twisted.internet.defer import DeferredQueue
 from twisted.internet.protocol import Factory, Protocol
 from twisted.internet.task import Clock, deferLater
 
 from xwbridge.wire.internals.sockets import unsent_bytes, write_promptly
+from xwbridge.wire.process import child_environment, launch
 from xwbridge.wire.stall import STALL_SECONDS, SocketChannel
 
 MUCH = 8 << 20
@@ -99,3 +101,18 @@ async def test_a_write_that_fails_ends_the_connection(pair):
     transport.write(b"a")
     await deferLater(reactor, 0.01)
     assert not transport.connected
+
+
+@pytest_twisted.ensureDeferred
+async def test_a_childs_pipes_carry_more_than_they_hold_in_order(tmp_path):
+    child, echoed = launch(reactor, ["cat"], child_environment(), tmp_path), DeferredQueue()
+    child.receiver, messages = echoed.put, [b"first", b"a" * MUCH, b"last"]
+    child.send(b"small")
+    assert child.transport.pipes[0] not in reactor.getWriters()
+    assert await echoed.get() == b"small"
+    for message in messages:
+        child.send(message)
+
+    assert [await echoed.get() for _ in messages] == messages
+    child.close()
+    await child.ended.wait()

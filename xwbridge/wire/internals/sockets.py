@@ -1,25 +1,41 @@
-"""The reactor's loop and its socket transports."""
+"""The reactor's loop and its transports: sockets, and the pipes of child processes."""
 
+import os
 from functools import cache, partial
 from typing import Any
 
-from twisted.internet import tcp
+from twisted.internet import main, process, tcp
 from twisted.protocols.policies import ProtocolWrapper
 
 _EVENTS_PER_PASS = 1024
+_PIPE_BYTES = 64 << 10
+_PROMPT = tcp.Connection, process.ProcessWriter
 
 
 def write_promptly(transport: Any) -> None:
-    """Flush this socket at the end of each reactor pass, without first polling it.
+    """Flush this socket or pipe at the end of each reactor pass, without first polling it.
 
-    A socket is nearly always writable. Asking costs two more system calls and one more pass.
+    It is nearly always writable. Asking costs two more system calls and one more pass.
     Pull producers and half-closing do not work on it afterwards.
     """
     transport = _beneath_tls(transport)
-    if isinstance(transport, tcp.Connection) and type(transport.reactor).__name__ == "EPollReactor":
+    if isinstance(transport, _PROMPT) and type(transport.reactor).__name__ == "EPollReactor":
         unflushed = _loop_of(transport.reactor).unflushed
         transport.startWriting = partial(unflushed.add, transport)  # type: ignore[method-assign]
         transport.SEND_LIMIT = 1 << 20
+
+
+def read_fully(pipe: Any) -> None:
+    """Take all that a child's pipe holds in one pass. Twisted takes an eighth."""
+
+    def read() -> object:
+        try:
+            data = os.read(pipe.fd, _PIPE_BYTES)
+        except BlockingIOError:
+            return None
+        return pipe.dataReceived(data) if data else main.CONNECTION_DONE
+
+    pipe.doRead = read
 
 
 def unsent_bytes(transport: Any) -> int:
@@ -72,11 +88,13 @@ class _Loop:
 
 def _sent_at_once(transport: Any) -> bool:
     """The usual case in one step: nothing is left from before, and nobody waits for the buffer to empty."""
-    if transport.dataBuffer or transport.disconnecting or transport.producerPaused or transport._aborting:
+    if transport.dataBuffer or transport.disconnecting or transport.producerPaused:
+        return False
+    if getattr(transport, "_aborting", False):
         return False
     data = b"".join(transport._tempDataBuffer)
     try:
-        sent = transport.socket.send(data)
+        sent = os.write(transport.fileno(), data)
     except OSError:
         return False
     transport._tempDataBuffer, transport._tempDataLen = [], 0
