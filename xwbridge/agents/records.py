@@ -48,6 +48,7 @@ class Request(_Record, kw_only=True):
     agent_id: str = ""
     skills: tuple[str, ...] = ()
     directory: str = ""
+    requires_directory: bool = False
     client_request_id: str | None = None
     #: Whether the client waits for approvals itself, or has to be asked between turns.
     can_approve: bool = False

@@ -56,6 +56,8 @@ class Runner:
 
     async def open_workspace(self, turn: Turn, root: Path | None = None) -> Workspace:
         request, attachments, turn.attachments = turn.request, turn.attachments, ()
+        if request.requires_directory:
+            await self.workspaces.require(turn.session.workspace_name, request.directory, root)
         workspace = await self.workspaces.open(
             turn.session.workspace_name, request.directory, root, attachments
         )

@@ -83,6 +83,23 @@ class Workspaces:
         """Whether `open` would use this directory as it is."""
         return self._workers.run(lambda: self._allowed(requested) is not None)
 
+    async def require(self, name: str, requested: str, root: Path | None) -> None:
+        """Raises `TaskFailed` unless `open` would give the very directory that is `requested`."""
+
+        def is_granted() -> bool:
+            is_own = Path(requested) == (root or self._home) / name
+            return is_own or (root is None and self._allowed(requested) is not None)
+
+        if not await self._brief.submit(is_granted):
+            remedy = (
+                "This agent works only inside its own workspace"
+                if root
+                else "Add it, or a directory above it, to `workspace_roots` in the daemon's configuration"
+            )
+            raise TaskFailed(
+                f"Nothing was run, as the daemon may not work in {requested}. {remedy}", "WORKSPACE_REFUSED"
+            )
+
     def is_empty(self, workspace: Workspace) -> Deferred[bool]:
         return self._brief.submit(lambda: _is_empty(workspace.directory))
 

@@ -109,6 +109,7 @@ class Tasks:
             agent_id=(params.agent_id or "").strip(),
             skills=route.skills.resolved,
             directory=params.working_directory or "",
+            requires_directory=bool(params.require_directory),
             client_request_id=params.client_request_id,
             can_approve=bool(params.can_approve),
             full_access=prompt.full_access and not params.always_ask,

@@ -82,6 +82,8 @@ class TaskParams(RouteParams, kw_only=True):
     session_id: Id
     thread_id: Short | None = None
     working_directory: Short | None = None
+    #: Fail rather than work anywhere else.
+    require_directory: bool | None = None
     thinking: Short | None = None
     agent_id: Short | None = None
     #: Paths on the sender's machine. We fill them in for adapters, and never open the app's.
