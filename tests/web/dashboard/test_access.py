@@ -1,8 +1,9 @@
 """Signing in, what each key sees, and getting around."""
 
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import Error, expect
 
+from tests.support import eventually
 from tests.support.app import App
 from tests.support.browser import HOSTILE
 from tests.support.daemon import ADMIN_KEY, APP_KEY
@@ -58,6 +59,13 @@ def test_a_key_is_shown_only_what_it_may_use(open_tab, admin, upstream, root):
 
     app = open_tab().sign_in(APP_KEY).shows("Failing")
     expect(sections(app)).to_have_text(["Overview", "Sessions", "Tools"])
+
+
+def test_the_browser_makes_no_markup_of_a_string_and_a_try_would_fail_a_test(tab):
+    with pytest.raises(Error, match="TrustedHTML"):
+        tab.page.evaluate("text => { document.body.innerHTML = text }", HOSTILE)
+    eventually(lambda: tab.page.title() and tab.problems)
+    tab.problems.clear()
 
 
 def test_a_revoked_key_is_signed_out(open_tab, admin):

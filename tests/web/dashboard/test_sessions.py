@@ -2,14 +2,18 @@ import json
 import random
 import re
 import signal
+import threading
 
 import pytest
 from playwright.sync_api import expect
 
+from tests import demo
 from tests.support import scripted_agent
 from tests.support.app import App
 from tests.support.browser import HOSTILE
 from tests.support.daemon import ADMIN_KEY
+from tests.support.real_agents import HERMES
+from tests.support.scripted_model import Server
 
 pytestmark = pytest.mark.programs
 
@@ -28,6 +32,19 @@ def send(tab, prompt):
 
 def answers(tab):
     return tab.main.locator(".work .prose")
+
+
+def test_a_real_agent_writes_a_file(open_tab, start_daemon, tmp_path):
+    with Server(0) as model:
+        model.script = demo.Poet()
+        threading.Thread(target=model.serve_forever, daemon=True).start()
+        hermes = HERMES.settings(tmp_path, f"http://127.0.0.1:{model.server_port}")
+        App(daemon := start_daemon(providers={"hermes": hermes})).wait_until_ready("hermes", 120)
+        tab = start(open_tab(daemon).sign_in(), demo.REQUEST)
+        expect(tab.main.locator(".tool summary")).to_contain_text("haiku.md")
+        assert tab.download("Download haiku.md") == ("haiku.md", demo.HAIKU.encode())
+        expect(answers(tab)).to_have_text(demo.ANSWER)
+        model.shutdown()
 
 
 def test_a_reload_in_the_middle_of_a_turn_loses_nothing_and_repeats_nothing(tab, tmp_path):

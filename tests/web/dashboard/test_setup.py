@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.daemon import Daemon
 from tests.support.htbp import Client
-from tests.support.operating import NewDaemon, pair
+from tests.support.operating import NewDaemon, pair, wait_until_serving
 from tests.support.s3 import BUCKET, KEY_ID, SECRET
 
 pytestmark = pytest.mark.programs
@@ -63,3 +63,12 @@ def test_it_comes_back_by_itself_when_the_database_does(open_tab, tmp_path, post
         tab = open_tab(daemon, failures=RESTART).visit().shows("cannot use its database")
         postgres.execute(f"{admit} true")
         tab.shows("The first key is in")
+
+
+def test_the_database_is_moved_from_the_settings(open_tab, start_daemon, postgres):
+    url, daemon = postgres.new_database(), start_daemon()
+    tab = open_tab(daemon, failures=RESTART).sign_in(address="settings/maintenance").shows("xwbridge.db")
+    tab.press("Move the database").fill(databaseUrl=url).press("Confirm").shows("Result").press("Done")
+    wait_until_serving(daemon)
+    tab.page.reload()
+    tab.shows(url.rpartition("/")[2], "complete")

@@ -135,7 +135,7 @@ def test_the_other_kinds_are_mounted(open_tab, admin, upstream, start_daemon, ro
         tab.visit("tools").press("Mount").fill(details, Path=f"{root}/n{number}", Description="New").press(
             "Mount"
         )
-        tab.shows(f"n{number}\n", "Feedback", inside)
+        tab.shows(f"n{number}\n", "Feedback", inside, "Unmount")
 
 
 def test_a_server_with_oauth_is_signed_in_to(open_tab, root, tmp_path):

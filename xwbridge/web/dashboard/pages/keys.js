@@ -87,7 +87,7 @@ function keyFields(key = {}) {
     fields: [
       h(
         "div.inline",
-        field("Owner", owner, "Keys with one owner share sessions and files."),
+        field("Owner", owner, "Its keys share sessions and files."),
         field("Expires", lifetime),
       ),
       field("Description", description),

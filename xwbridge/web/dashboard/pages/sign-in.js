@@ -9,7 +9,7 @@ const UNKNOWN = "The bridge does not accept this key. It may be mistyped, disabl
 
 export function showSignIn() {
   const reason = takeSignOutReason();
-  const secret = input({ type: "password", required: true });
+  const secret = input({ type: "password", autocomplete: "current-password", required: true });
 
   async function signIn() {
     const key = secret.value.trim();

@@ -29,7 +29,7 @@ export function button(label, action, { look = "", symbol, name } = {}) {
 }
 
 /** Browsers offer the clipboard only over HTTPS and on loopback. */
-export function copyButton(text) {
+function copyButton(text) {
   const copy = () => navigator.clipboard.writeText(text).then(() => toast("Copied."));
   return navigator.clipboard ? button("Copy", copy) : null;
 }

@@ -23,7 +23,8 @@ export function chart(title, unit, values) {
   return h(
     "figure.card.chart",
     h("figcaption", title),
-    h("p", h("strong", latest), h("span", unit), peak > 0 && h("span.peak", `peak ${number(peak)}`)),
+    h("p", h("strong", latest), h("span", unit)),
+    h("span.peak", peak > 0 && `peak ${number(peak)}`),
     picture,
   );
 }

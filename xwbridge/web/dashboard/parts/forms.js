@@ -3,7 +3,11 @@ import { problem } from "./blocks.js";
 
 const VERBATIM = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
 
-export const input = (attributes = {}) => el("input", { ...VERBATIM, ...attributes });
+export function input(attributes = {}) {
+  // Browsers ignore "off" here, and would fill in the key that was saved at sign-in.
+  const autocomplete = attributes.type === "password" ? "new-password" : "off";
+  return el("input", { ...VERBATIM, autocomplete, ...attributes });
+}
 
 export const textarea = (attributes = {}) => el("textarea", { ...VERBATIM, ...attributes });
 

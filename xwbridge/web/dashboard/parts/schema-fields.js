@@ -14,10 +14,10 @@ const SECRET = /(secret|password|token|apikey|api_key|secretaccesskey)$/i;
 const JSON_NUMBER = "\\s*-?(0|[1-9]\\d*)(\\.\\d+)?([eE][+\\-]?\\d+)?\\s*";
 const JSON_INTEGER = "\\s*-?(0|[1-9]\\d*)\\s*";
 
-/** The editor of a command's arguments, or null if the schema names none. */
+/** The editor of a command's arguments, or null if the schema names none or too many. */
 export function argumentsEditor(root, value) {
   const schema = simplified(root, root);
-  if (!isObject(schema.properties)) return null;
+  if (!isObject(schema.properties) || Object.keys(schema.properties).length > MAX_FIELDS) return null;
   return members(schema, { root, budget: { fields: MAX_FIELDS }, depth: 0, required: true, value });
 }
 
@@ -47,7 +47,8 @@ function editor(given, place) {
   const schema = simplified(given, place.root);
   const names = isObject(schema.properties) ? Object.keys(schema.properties) : [];
   const hasRoom = place.depth < MAX_DEPTH && names.length < place.budget.fields;
-  if (Array.isArray(schema.enum)) return choice(schema, place, schema.enum);
+  if (Array.isArray(schema.enum) && schema.enum.length <= MAX_FIELDS)
+    return choice(schema, place, schema.enum);
   if (schema.type === "boolean") return choice(schema, place, [true, false]);
   if (schema.type === "string") return text(schema, place);
   if (schema.type === "integer" || schema.type === "number") return numeric(schema, place);

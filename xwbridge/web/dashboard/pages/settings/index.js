@@ -43,7 +43,7 @@ export async function settingsPage({ me, rest, signal }) {
   return [
     header(
       "Settings",
-      "Agents, allowed origins and the daemon's address are set in its configuration file instead.",
+      "What can change while the bridge runs. Agents and the rest are in its configuration file.",
     ),
     el("nav.tabs", { "aria-label": "Settings" }, names.map(link)),
     names.includes(chosen)

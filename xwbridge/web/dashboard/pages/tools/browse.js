@@ -52,8 +52,8 @@ export async function toolsPage({ me, rest, query, signal }) {
 async function rootPage(me, words, signal) {
   const { children } = words ? {} : await get("~tree?depth=4", { signal });
   const nothing = empty(
-    "There are no tools for this key",
-    "What it may read and call in the tool tree shows here.",
+    "There is nothing to browse for this key",
+    "Search also finds its tools in folders that it may not read.",
   );
   return [
     header(
@@ -106,7 +106,7 @@ function childRows(children, prefix) {
 
 /** For a node that a client mounted. The daemon's own cannot be changed, and a remote's are not in the registry. */
 async function nodeActions(path, help, signal) {
-  if (help.children || help.node?.kind === "builtin") return null;
+  if (help.node?.kind === "builtin" || (help.node?.kind === "directory" && help.children)) return null;
   const node = await post("system/registry/get", { path }, { signal }).catch(() => null);
   if (!node || node.registeredBy.startsWith("system:")) return null;
 

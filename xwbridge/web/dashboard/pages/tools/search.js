@@ -9,7 +9,7 @@ export function searchBox(words) {
   const box = input({
     type: "search",
     "aria-label": "Search tools",
-    placeholder: "Search by name, path or description",
+    placeholder: "Find a tool",
     value: words,
   });
 
