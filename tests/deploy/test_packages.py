@@ -14,12 +14,13 @@ PACKAGES = PROGRAMS / "packages"
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_daemon_serves_agents_and_tools(start_daemon, tmp_path, monkeypatch, source):
+def test_an_installed_daemon_serves_agents_tools_and_the_dashboard(start_daemon, tmp_path, monkeypatch, source):
     monkeypatch.setattr("tests.support.daemon.TWISTD", PACKAGES / source / "bin/twistd")
     daemon = start_daemon(providers={"a": scripted_agent.settings(tmp_path / "a")})
     for transport in STREAMING:
         assert App(daemon, transport).thread("a").send("SAY installed").text == "installed"
     assert daemon.http("GET", "/~tree", key=ADMIN_KEY).status == 200
+    assert daemon.http("GET", "/ui/pages/sessions/turn.js", key=None).status == 200
 
 
 def test_the_wheel_holds_the_whole_package_and_one_file_of_twisteds():
