@@ -14,7 +14,9 @@ PACKAGES = PROGRAMS / "packages"
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_daemon_serves_agents_tools_and_the_dashboard(start_daemon, tmp_path, monkeypatch, source):
+def test_an_installed_daemon_serves_agents_tools_and_the_dashboard(
+    start_daemon, tmp_path, monkeypatch, source
+):
     monkeypatch.setattr("tests.support.daemon.TWISTD", PACKAGES / source / "bin/twistd")
     daemon = start_daemon(providers={"a": scripted_agent.settings(tmp_path / "a")})
     for transport in STREAMING:
