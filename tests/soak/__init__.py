@@ -1,5 +1,6 @@
 """A light mixed load on one daemon, while agents, upstreams, devices and clients die at random."""
 
+import itertools
 import random
 import signal
 import threading
@@ -30,12 +31,12 @@ def soak(directory, seconds, seed, *, step_pause=0.5, fault_pause=20):
     with World(directory) as world:
         world.start()
         clients = [Clients(world, random.Random(f"{seed} {n}"), f"client{n}") for n in range(CLIENTS)]
-        chance, due = random.Random(seed), []
+        due = itertools.cycle(random.Random(seed).sample(world.faults, len(world.faults)))
 
         def strike():
-            due[:] = due or chance.sample(world.faults, len(world.faults))
-            faults[due[-1].__name__] += 1
-            due.pop()()
+            fault = next(due)
+            faults[fault.__name__] += 1
+            fault()
 
         def take_sample():
             samples.append(vitals.sample(world.daemon.process.pid))

@@ -23,7 +23,7 @@ PROMPTS = (
     ("NOISE", 2, "one two"),
     ("DIE", 0.2, None),
 )
-TOOLS = ("http/echo", "mcp/echo", "stdio/note", "device/pi/mcp/tally/fail", "mcp/forget")
+TOOLS = ("http/echo", "mcp/echo", "stdio/note", "device/pi/mcp/tally/fail")
 
 
 class Clients:

@@ -35,7 +35,13 @@ class World(contextlib.ExitStack):
         self.directory = directory
         #: A line for each queued operation that the device ran.
         self.tally = directory / "tally"
-        self.faults = (self.kill_agent, self.kill_stdio_server, self.kill_upstreams, self.kill_device)
+        self.faults = (
+            self.kill_agent,
+            self.kill_stdio_server,
+            self.kill_upstreams,
+            self.kill_device,
+            self.kill_mcp_sessions,
+        )
 
     def start(self):
         self.enter_context(self.daemon)
@@ -59,6 +65,9 @@ class World(contextlib.ExitStack):
         self._stop_upstreams()
         time.sleep(1)
         self._start_upstreams()
+
+    def kill_mcp_sessions(self):
+        self.admin.post("mcp/forget")
 
     def kill_device(self):
         self.device.stop(signal.SIGKILL)
