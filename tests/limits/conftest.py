@@ -6,7 +6,7 @@ from tests.support import scripted_agent
 from tests.support.app import App
 from tests.support.daemon import Daemon
 
-MEMORY_CAP = 1 << 30
+MEMORY_CAP = 1500 << 20
 
 
 @pytest.fixture(scope="module")

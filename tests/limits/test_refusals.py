@@ -133,3 +133,8 @@ def test_an_agent_that_says_too_much(capped, prompt):
     thread = App(capped).thread("agent")
     assert "64 MiB" in thread.say(prompt)["error"]
     assert thread.say("SAY next")["output"] == "next"
+
+
+def test_a_head(admin):
+    reply = admin.get("~help", Padding="x" * (17 << 10))
+    assert (reply.status, "16 KiB" in reply.text) == (431, True)

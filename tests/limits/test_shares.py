@@ -2,11 +2,15 @@
 
 import http.client
 import json
+import select
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 
 import pytest
+from websockets.exceptions import ConnectionClosed
+from websockets.frames import Frame, Opcode
 
 from tests.support import eventually
 from tests.support.app import App, envelope
@@ -44,11 +48,11 @@ def test_turns_in_one_session(admin):
 def test_turns_of_one_owner(admin):
     greedy = app_of(admin, "user:many")
     threads = [greedy.thread("agent") for _ in range(128)]
-    with greedy.socket(max_queue=None) as socket:
+    with greedy.socket(max_queue=None) as line:
         for number, thread in enumerate([*threads * 16, greedy.thread("agent")]):
             params = {"sessionId": thread.id, "taskPrompt": "WAIT /nowhere"}
-            socket.send(json.dumps(envelope("session.start", params, number)))
-        answer = next(frame for frame in map(json.loads, socket) if "id" in frame)
+            line.send(json.dumps(envelope("session.start", params, number)))
+        answer = next(frame for frame in map(json.loads, line) if "id" in frame)
         assert "2048 open requests" in answer["error"]["message"]
 
     refused = greedy.thread("agent").say("SAY more")
@@ -58,6 +62,23 @@ def test_turns_of_one_owner(admin):
         thread.cancel()
     assert other.result["output"] == "served"
     assert greedy.thread("agent").say("SAY again")["output"] == "again"
+
+
+def test_open_requests_of_one_owner(admin):
+    greedy = app_of(admin, "user:watching")
+    thread = greedy.thread("agent")
+    turn = accepted(thread.send("WAIT /nowhere"))
+    attach = json.dumps(envelope("session.attach", {"sessionId": thread.id, "afterSeq": 99}))
+    with ExitStack() as stack:
+        for _ in range(4):
+            line = stack.enter_context(greedy.socket())
+            for _ in range(2048):
+                line.send(attach)
+            assert line.ping().wait(60)
+        assert "8192 open requests" in thread.request("session.get").error["message"]
+        assert App(admin.daemon).thread("agent").say("SAY served")["success"]
+    eventually(lambda: "result" in thread.request("session.cancel").response)
+    assert turn.result["status"] == "cancelled"
 
 
 def test_prompts_of_one_owner(admin):
@@ -133,3 +154,63 @@ def test_wrong_keys_lock_nobody_out_and_leave_only_a_count(admin):
         list(guessing)
     ok(admin.get("~help", **{"X-Forwarded-For": "192.0.2.1"}))
     assert (traces(), count()) == (before, counted + 4000)
+
+
+def connect(stack, client, path, length):
+    """A connection on which the head of a POST has been sent."""
+    connection = stack.enter_context(socket.create_connection(("127.0.0.1", client.daemon.port), timeout=60))
+    head = f"POST {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {client.key}\r\n"
+    connection.sendall(f"{head}Content-Length: {length}\r\n\r\n".encode())
+    return connection
+
+
+def test_unfinished_bodies_of_one_owner(admin):
+    greedy = admin.mint(allow("**"), owner="user:bodies")
+    with ExitStack() as stack:
+        connections = [connect(stack, greedy, "/~search", 60 * MIB) for _ in range(24)]
+        for connection in connections:
+            connection.sendall(bytes(50 * MIB))
+        refused = select.select(connections, [], [], 0)[0]
+        assert len(refused) >= 18
+        assert all(b"connections may hold 256 MiB" in connection.recv(9999) for connection in refused)
+        ok(admin.post("~search", b'{"query": "served"}' + b" " * (50 * MIB)))
+
+
+def test_unfinished_messages_of_one_owner(admin):
+    greedy = app_of(admin, "user:messages")
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(greedy.socket(close_timeout=0.1, ping_interval=None)) for _ in range(24)
+        ]
+        for each in sockets:
+            with suppress(OSError):  # A text frame of 60 MiB, masked with zeros, and most of its payload.
+                each.socket.sendall(b"\x81\xff" + (60 * MIB).to_bytes(8) + bytes(4 + 50 * MIB))
+        eventually(lambda: sum("may hold 256 MiB" in (each.close_reason or "") for each in sockets) >= 18)
+
+
+@pytest.fixture
+def long_answer(admin):
+    """A client, and its request for 10 MiB of text or more."""
+    greedy = app_of(admin, "user:answers")
+    thread = greedy.thread("agent")
+    assert thread.say("HUGE 10")["success"]
+    return greedy, json.dumps(envelope("session.get", {"sessionId": thread.id}))
+
+
+def test_unread_responses_of_one_owner(admin, long_answer):
+    greedy, request = long_answer
+    with ExitStack() as stack:
+        for _ in range(120):
+            (connection := connect(stack, greedy, "/acp/rpc", len(request))).sendall(request.encode())
+            assert select.select([connection], [], [], 60)[0]
+    assert "An answer was cut off: One owner's connections may hold 256 MiB" in admin.daemon.log
+
+
+def test_unread_messages_of_one_owner(admin, long_answer):
+    greedy, request = long_answer
+    with greedy.socket(max_queue=1, close_timeout=0.1) as unread:
+        unread.socket.sendall(Frame(Opcode.TEXT, request.encode()).serialize(mask=True) * 120)
+        # This one is answered after them.
+        assert greedy.call("session.get", **json.loads(request)["params"])["turns"]
+        with pytest.raises(ConnectionClosed):
+            [unread.recv(60) for _ in range(120)]

@@ -4,6 +4,8 @@ import math
 from http import HTTPStatus
 from typing import Any
 
+from twisted.logger import Logger
+
 from xwbridge.access.keys import Keyring
 from xwbridge.web.door import WAIT_SECONDS, Door, Visit
 from xwbridge.wire.internals.http_server import LeanChannel
@@ -15,6 +17,8 @@ LINGER_SECONDS = 2
 _REFUSAL = "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s"
 #: Not `Origin`: it has been checked, and Autobahn would apply a rule of its own.
 _HANDSHAKE_HEADERS = {b"Host", b"Upgrade", b"Connection", b"Sec-Websocket-Key", b"Sec-Websocket-Version"}
+
+log = Logger()
 
 
 class Connection(LeanChannel):
@@ -69,6 +73,18 @@ class Connection(LeanChannel):
         self.stop_parsing()
         self._refused = True
         self.door.wait(self.visit, has_shown_key=False, seconds=LINGER_SECONDS)
+
+    @property
+    def held_bytes(self) -> int:
+        arriving: int = self.requests[-1].unfinished_bytes if self.requests else 0
+        return arriving + unsent_bytes(self.transport) if self.transport.connected else 0
+
+    def shed(self, reason: str) -> None:
+        if self.requests and self.requests[-1].unfinished_bytes:
+            self.requests[-1].refuse_heavy_body(reason)
+        else:
+            log.warn("An answer was cut off: {reason}", reason=reason)
+            self.transport.abortConnection()
 
     def become(self, socket: Any, headers: Any) -> None:
         """Make way for a WebSocket protocol, which keeps the seat and reads the handshake for itself."""

@@ -95,6 +95,8 @@ class Door:
             visit.owner = None
             self._seats -= 1
             self._seats_of[owner] -= 1
+            if not self._seats_of[owner]:  # Owners come and go, as agents' keys do.
+                del self._seats_of[owner]
 
     def allow(self, visit: Visit, seconds: float = WAIT_SECONDS) -> None:
         """Set its deadline."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from email.utils import formatdate
-from functools import lru_cache
+from functools import lru_cache, partial
 from io import BytesIO
 from ipaddress import ip_address
 from typing import Any
@@ -19,7 +19,8 @@ from xwbridge.tree.errors import STATUS
 from xwbridge.web.connection import Connection
 from xwbridge.web.door import MIN_BYTES_PER_SECOND, WAIT_SECONDS, Door, Full, make_room
 from xwbridge.web.origins import Origins
-from xwbridge.wire.channel import MAX_MESSAGE_BYTES
+from xwbridge.web.scales import Scales
+from xwbridge.wire.channel import MAX_MESSAGE_BYTES, SMALL_MESSAGE_BYTES
 from xwbridge.wire.internals.http_server import add_default_headers
 
 JSON = b"application/json; charset=utf-8"
@@ -68,6 +69,8 @@ class Request(http.Request):
     #: Set unless the resource needs no key.
     key: Key
     max_body = MAX_MESSAGE_BYTES
+    #: How much of a large body is in memory while the rest arrives.
+    unfinished_bytes = 0
     _received = 0
     _refusal: Refusal | None = None
 
@@ -95,9 +98,13 @@ class Request(http.Request):
                 self.refuse_body(self._too_large())
             else:
                 self.content.write(data)
+                if self._received > SMALL_MESSAGE_BYTES and isinstance(self.content, BytesIO):
+                    self.unfinished_bytes = self._received
+                    self.site.scales.note(self.channel, self.owner, len(data))
 
     def requestReceived(self, command: bytes, path: bytes, version: bytes) -> None:
         self.site.door.lift_deadline(self.channel.visit)
+        self.unfinished_bytes = 0
         serving = audit.current.set(self.entry)
         if self.entry.key_id and not self.entry.outcome:
             audit.begin(self.entry)
@@ -119,10 +126,20 @@ class Request(http.Request):
         finally:
             audit.current.reset(serving)
 
+    def write(self, data: bytes) -> None:
+        super().write(data)
+        if len(data) > SMALL_MESSAGE_BYTES and self.channel:
+            self.site.scales.note(self.channel, self.owner, len(data))
+
     def audit_as(self, action: str, target: str = "") -> None:
         """Have this request, which has a key, in the audit trail. With no action, one must be noted later."""
         entry = self.entry
         entry.action, entry.target, entry.key_id, entry.owner = action, target, self.key.id, self.key.owner
+
+    @property
+    def owner(self) -> str:
+        """Requests that need no key share a nameless one."""
+        return self.key.owner if hasattr(self, "key") else ""
 
     @property
     def body(self) -> bytes:
@@ -200,11 +217,17 @@ class Request(http.Request):
         pace = f"{MIN_BYTES_PER_SECOND} bytes a second"
         self.refuse_body(Refusal(408, f"The body fell {WAIT_SECONDS} s behind a pace of {pace}"))
 
+    def refuse_heavy_body(self, reason: str) -> None:
+        self.content, self.unfinished_bytes = BytesIO(), 0
+        self.setHeader(b"Retry-After", b"1")
+        self.refuse_body(Refusal(503, reason))
+
     def hand_over(self, protocol: Any) -> None:
         """Give the connection to a WebSocket protocol."""
         if b"websocket" not in self.header(b"upgrade").lower():
             self.setHeader(b"Upgrade", b"websocket")
             raise Refusal(426, "This path takes a WebSocket")
+        protocol.on_bulk = partial(self.site.scales.note, protocol, self.owner)
         self.channel.become(protocol, self.requestHeaders.getAllRawHeaders())
 
     def _admit(self) -> None:
@@ -224,9 +247,8 @@ class Request(http.Request):
         self.resource.admit(self)
 
     def _take_seat(self) -> None:
-        """Requests that need no key share the seats of a nameless owner."""
         try:
-            self.site.door.seat(self.channel.visit, self.key.owner if hasattr(self, "key") else "")
+            self.site.door.seat(self.channel.visit, self.owner)
         except Full as full:
             self.setHeader(b"Retry-After", b"1")
             raise Refusal(503, str(full)) from None
@@ -270,7 +292,7 @@ class Site(ServerFactory):
     ) -> None:
         self.reactor = reactor
         self.keyring, self.origins, self.public_url = keyring, origins, public_url.rstrip("/")
-        self.door = Door(reactor, make_room())
+        self.door, self.scales = Door(reactor, make_room()), Scales()
         self._fallback = fallback
         self._routes = {path.encode(): target for path, target in routes.items()}
         self._prefixes = tuple(path for path in self._routes if path.endswith(b"/") and path != b"/")

@@ -4,7 +4,7 @@ A frame with a `method` is a request, or a notification if it has no `id`; any o
 The two sides number their requests independently, and `jsonrpc` is optional (Codex omits it).
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextvars import copy_context
 from types import CoroutineType, MappingProxyType
 from typing import Any, TypeVar
@@ -173,6 +173,10 @@ class Peer:
     def unknown_method(self, method: str) -> RpcError:
         return RpcError(METHOD_NOT_FOUND, f"Method not found: {method[:200]}")
 
+    def start(self, work: Coroutine[Any, Any, T], size: int) -> Deferred[T]:
+        """Begin on a request that may stay open. `size` is that of its params."""
+        return Deferred.fromCoroutine(work)
+
     def on_notification(self, method: str, params: Raw) -> None:
         if handler := self._notifications.get(method):
             try:
@@ -200,7 +204,7 @@ class Peer:
             self._fail(Failure(), request_id)
             return
         if isinstance(result, CoroutineType):
-            result = Deferred.fromCoroutine(result)
+            result = self.start(result, len(params))
         if isinstance(result, Deferred):
             self._answering += 1
             # In this context, so that what it logs names this request and not the one that woke it.

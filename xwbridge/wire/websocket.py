@@ -51,7 +51,16 @@ class WebSocket(SocketChannel):
     def send(self, message: bytes) -> None:
         if not self._frames and len(message) <= FRAGMENT_BYTES:
             self._send_frame(_TEXT, message, True)
-            return
+        elif not self.closed.fired:
+            self._send_in_fragments(message)
+        if self.congested:
+            self._protocol.on_bulk(len(message))
+
+    @property
+    def backlog_bytes(self) -> int:
+        return unsent_bytes(self.transport) + sum(len(frame[1]) for frame in self._frames or ())
+
+    def _send_in_fragments(self, message: bytes) -> None:
         self._frames = self._frames or deque()
         for start in range(0, len(message), FRAGMENT_BYTES):
             end = start + FRAGMENT_BYTES
@@ -127,6 +136,18 @@ class _ServerProtocol(_Protocol, LeanServerWebSocket, WebSocketServerProtocol): 
     def connectionLost(self, reason: Any = None) -> None:
         self.on_lost()
         super().connectionLost(reason)
+
+    @property
+    def held_bytes(self) -> int:
+        if self.channel is None or self.channel.closed.fired:
+            return 0
+        return self.unfinished_bytes + self.channel.backlog_bytes
+
+    def shed(self, reason: str) -> None:
+        assert self.channel
+        self.channel.stopProducing()
+        self.fail_as_too_heavy(reason)
+        self.channel.closed.fire(reason)
 
     def onOpen(self) -> None:
         self.channel = _ServedWebSocket(self.factory.reactor, self)

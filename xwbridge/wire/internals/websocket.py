@@ -8,6 +8,8 @@ from autobahn.websocket import protocol
 from autobahn.websocket.protocol import WebSocketProtocol
 from websockets.speedups import apply_mask
 
+from xwbridge.wire.channel import SMALL_MESSAGE_BYTES
+
 _CONTROL_OPCODES = frozenset(range(8, 16))
 _LONG_READ_BYTES = 2048
 
@@ -90,6 +92,8 @@ class LeanWebSocket:
             WebSocketProtocol.onFrameData(self, payload)
         elif not self.failedByMe:
             self._message.write(payload)
+            if self._message.tell() > SMALL_MESSAGE_BYTES:
+                self.on_bulk(len(payload))
 
     def onFrameEnd(self: Any) -> None:
         if self.current_frame.opcode in _CONTROL_OPCODES:
@@ -102,6 +106,17 @@ class LeanWebSocket:
             message, self._message, self.inside_message = self._message.getvalue(), None, False
             if not self.failedByMe:
                 self.channel.receiver(message)
+
+    def on_bulk(self, size: int) -> None:
+        """Hears of each addition to a large message that is coming in, or to a backlog that is going out."""
+
+    @property
+    def unfinished_bytes(self) -> int:
+        return self._message.tell() if self._message else 0
+
+    def fail_as_too_heavy(self: Any, reason: str) -> None:
+        self._message = BytesIO()
+        self._fail_connection(WebSocketProtocol.CLOSE_STATUS_CODE_TRY_AGAIN_LATER, reason)
 
     def fail_as_too_long(self: Any, reason: str) -> None:
         self._fail_connection(WebSocketProtocol.CLOSE_STATUS_CODE_MESSAGE_TOO_BIG, reason)
