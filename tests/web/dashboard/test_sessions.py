@@ -134,6 +134,11 @@ def test_artifacts_are_saved_byte_for_byte_and_a_thread_stays_in_its_directory(t
     assert tab.context.pages == [tab.page]
 
 
+def test_a_directory_that_is_not_allowed_is_never_swapped_for_another(tab, tmp_path):
+    send(start(tab, "SAY hello", Directory=str(tmp_path)).shows("Failed"), "SAY again")
+    expect(tab.main.get_by_role("alert")).to_contain_text(["Nothing was run"] * 2)
+
+
 def test_a_failure_keeps_the_prompt_or_names_its_cause(tab):
     tab.visit("sessions").fill(Task="SAY hello", Model="m" * 10_000).press("Start")
     expect(tab.main.get_by_role("alert")).to_contain_text("model")

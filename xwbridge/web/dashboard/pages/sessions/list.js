@@ -55,13 +55,14 @@ function newTask(usable) {
       "div.inline",
       field("Agent", agent),
       field("Model", model),
-      field("Directory", directory, "Used if it is under workspace_roots."),
+      field("Directory", directory, "It has to be under workspace_roots."),
     ),
     params: (id) => ({
       sessionId: `ui-${id}`,
       provider: agent.value,
       model: typed(model),
       workingDirectory: typed(directory),
+      requireDirectory: Boolean(typed(directory)),
     }),
     onSent: ({ sessionId }) => go(to("sessions", sessionId)),
   });

@@ -161,8 +161,10 @@ class SessionView {
       beside: this.#stop,
       params: () => {
         const { sessionId, threadId, provider, turns } = this.#session;
-        const { model, workingDirectory } = turns.at(-1);
-        return { sessionId, threadId, provider, model, workingDirectory };
+        const { model, workingDirectory, code } = turns.at(-1);
+        // Not always: the app names a directory on its own device, and expects a private workspace for it.
+        const requireDirectory = code === "WORKSPACE_REFUSED";
+        return { sessionId, threadId, provider, model, workingDirectory, requireDirectory };
       },
       onSent: () => {
         scrollTo(0, document.documentElement.scrollHeight);
