@@ -30,7 +30,7 @@ def test_the_page_leads_to_a_connected_client(tmp_path):
     with subprocess.Popen(["bash", "-ec", script], cwd=tmp_path, env=env, **pipes) as shell:
         try:
             shown = "".join(takewhile(lambda line: line != "READY\n", shell.stdout))
-            for expected in ("get-sum", "The sum of 2 and 3 is 5.", '"not_found"', "Echo: hello"):
+            for expected in ("get-sum", "The sum of 2 and 3 is 5.", '"not_found"', "Refused", "Echo: hello"):
                 assert expected in shown
 
             server = json.loads((tmp_path / ".mcp.json").read_text())["mcpServers"]["bridge"]

@@ -8,6 +8,19 @@ from xwbridge import __version__
 
 #: By name: the `click` command, as `module:attribute` under this package, and its line in `--help`.
 COMMANDS = {
+    "ask": ("turns.commands:ask", "Give an agent a task, and stream its answer."),
+    "sessions": ("turns.commands:sessions", "List, cancel or close sessions."),
+    "attach": ("turns.commands:attach", "Follow a session's turn to its end."),
+    "tree": ("browse:tree", "Outline the tool tree."),
+    "help": ("browse:help_", "Describe a node, or a command and its arguments."),
+    "search": ("browse:search", "Find tools."),
+    "call": ("call:call", "Call a tool."),
+    "mount": ("mount:mount", "Add an MCP server or an OpenAPI document to the tree."),
+    "unmount": ("mount:unmount", "Remove a node from the tree."),
+    "key": ("keys:key", "Issue, list and revoke keys."),
+    "secret": ("keys:secret", "Keep the credentials of upstreams."),
+    "store": ("store:store", "Upload and download files."),
+    "doctor": ("doctor:doctor", "Find what is wrong, and say how to fix it."),
     "device": ("device.command:device", "Connect this machine to a bridge, as a device."),
     "executor": ("executor.command:executor", "Carry out the jobs of system/deployment on this machine."),
     "pair": ("pair:pair", "Print the token for setting up or recovering the daemon."),

@@ -1,0 +1,107 @@
+"""How the command finds a daemon, and which key goes there; and `xwbridge doctor`."""
+
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import scripted_agent
+from tests.support.certificates import self_signed
+from tests.support.command import Shell
+from tests.support.daemon import ADMIN_KEY, Daemon
+from tests.support.htbp import Client, allow, http_tool
+from tests.support.upstream import Upstream
+from xwbridge.cli import COMMANDS
+
+
+@pytest.mark.parametrize("listen", ["unix:bridge.sock", "ssl:0:interface=127.0.0.1:privateKey=localhost.pem"])
+def test_no_flag_is_needed_wherever_the_daemon_listens(tmp_path, listen):
+    daemon = Daemon(tmp_path, env={"XWBRIDGE_ADMIN_KEY": ""})
+    daemon.data_dir = tmp_path / "home/.local/state/xwbridge/data"
+    self_signed(tmp_path)
+    try:
+        daemon.start(listen)
+        shell = Shell(daemon, tmp_path / "home", XWBRIDGE_DATA_DIR="", XWBRIDGE_ADMIN_KEY="")
+        uri = shell.run("store", "put", "-", input="content").stdout.strip()
+        assert shell.run("store", "get", uri, "-").stdout == "content"
+    finally:
+        daemon.stop()
+
+
+def test_the_local_key_does_not_go_to_whoever_takes_a_dead_daemons_port(start_daemon, tmp_path):
+    (daemon := start_daemon()).stop(signal.SIGKILL)
+    with socket.create_server(("127.0.0.1", daemon.port)) as successor:
+        assert "No daemon is running" in Shell(daemon, tmp_path).run("tree", status=3).stderr
+        successor.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            successor.accept()
+
+
+def test_a_url_gets_only_a_key_that_was_given_for_it(bridge, upstream, tmp_path):
+    shell = Shell(bridge, tmp_path)
+    assert shell.json("tree", "--url", upstream.url, status=4)["code"] == "denied"
+    assert not upstream.seen
+    (tmp_path / "key").write_text(f"\ufeff{Client(bridge).mint(allow('system/status')).key}\r\n")
+    remote = ("--url", bridge.url + "/", "--key-file", "key")
+    assert shell.json("call", "system/status/get", *remote)["nodeCount"] == 1
+    shell.run("key", "list", *remote, status=5)
+    wrong = Shell(bridge, tmp_path, XWBRIDGE_KEY="wrong").run("sessions", status=4).stderr
+    assert "$XWBRIDGE_KEY" in wrong
+
+
+def test_a_redirect_is_not_followed(bridge, upstream, tmp_path):
+    upstream.routes["/under/~tree"] = lambda seen: (307, {"Location": f"{upstream.url}/elsewhere"}, b"")
+    shell = Shell(bridge, tmp_path, XWBRIDGE_URL=f"{upstream.url}/under", XWBRIDGE_KEY=ADMIN_KEY)
+    assert "HTTP 307" in shell.run("tree", status=3).stderr
+    assert len(upstream.seen) == 1
+
+
+def test_help_imports_nothing_heavy():
+    script = f"""
+import sys, click
+from xwbridge.cli import main
+for name in {list(COMMANDS)}:
+    main.get_command(click.Context(main), name)
+print(*{{"twisted", "sqlalchemy", "cryptography"}} & sys.modules.keys(), end="")
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == ""
+
+
+def findings(shell, status):
+    return {each["subject"]: each for each in shell.json("doctor", status=status)["findings"]}
+
+
+def test_doctor_says_how_to_fix_each_fault_also_once_the_daemon_is_down(start_daemon, tmp_path):
+    providers = {
+        "fine": scripted_agent.settings(tmp_path / "agent"),
+        "absent": {"protocol": "acp", "command": ["no-such-agent"]},
+    }
+    daemon = start_daemon(providers=providers)
+    shell, admin = Shell(daemon, tmp_path), Client(daemon)
+    with Upstream() as upstream:
+        admin.mount("shop", "http", endpoint=upstream.url, authRef="token", tools=[http_tool("t")])
+        found = findings(shell, 1)
+        failing = {subject for subject, each in found.items() if each["state"] == "failing"}
+        assert failing == {"Agent absent", "Upstream shop"}
+        assert found["Agent fine"]["state"] == found["Storage database"]["state"] == "ok"
+        assert found["Upstream shop"]["fix"] == "xwbridge secret set token"
+        shell.run("secret", "set", "token", input="value")
+        assert findings(shell, 1)["Upstream shop"]["state"] == "ok"
+
+    daemon.stop()
+    found = findings(shell, 1)
+    assert str(daemon.directory / "config.toml") in found["Daemon"]["fix"]
+    assert (found["Agent fine"]["state"], found["Agent absent"]["state"]) == ("ok", "failing")
+    (daemon.directory / "config.toml").write_text("workspace_root = []")
+    daemon.data_dir.chmod(0o755)
+    (daemon.data_dir / "root-key").chmod(0o644)
+    found = findings(shell, 1)
+    assert "workspace_root: unknown key" in found["Configuration"]["detail"]
+    assert "chmod" in found["Data directory"]["fix"]
+    assert all(each.get("fix") for each in found.values() if each["state"] != "ok")
+
+
+def test_doctor_is_content_with_a_healthy_daemon(bridge, tmp_path):
+    assert "✓ Agent first: ready\n" in Shell(bridge, tmp_path).run("doctor").stdout

@@ -1,0 +1,148 @@
+"""All that the commands print. What agents and tools wrote stays text: it never controls the terminal."""
+
+import re
+import select
+import shutil
+import sys
+import termios
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from enum import IntEnum
+from os import environ
+from textwrap import TextWrapper
+from typing import IO, Any
+
+import click
+import msgspec
+
+from xwbridge.wire import json
+
+# C0 but for tab and newline, DEL, C1, line separators, and all that reorders text.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+_RECHECK_SECONDS = 1
+
+
+class Exit(IntEnum):
+    FAILED = 1
+    USAGE = 2
+    UNAVAILABLE = 3
+    DENIED = 4
+    NOT_FOUND = 5
+    CONFLICT = 6
+    CANCELLED = 130
+
+
+class Failure(click.ClickException):
+    def __init__(self, status: Exit, message: str, **fields: object) -> None:
+        super().__init__(message)
+        self.status, self.fields = status, fields
+        self.exit_code = status  # type: ignore[misc]
+
+    def show(self, file: IO[Any] | None = None) -> None:
+        explain(f"Error: {self.message}", fg="red")
+
+
+def clean(text: str) -> str:
+    """Controls are spelled out rather than dropped, so that nothing is hidden from a person who approves."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 0) -> str:
+    line = clean(" ".join(text.split()))
+    return f"{line[: width - 1]}…" if 0 < width < len(line) else line
+
+
+def columns() -> int:
+    """How much fits on a line, or 0 where nothing need be cut."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 0
+
+
+def say(text: str = "", *, nl: bool = True, err: bool = False, **style: Any) -> None:
+    stream = sys.stderr if err else sys.stdout
+    text = clean(text).encode(stream.encoding, "backslashreplace").decode(stream.encoding)
+    coloured = style and not environ.get("NO_COLOR") and environ.get("TERM") != "dumb"
+    click.echo(click.style(text, **style) if coloured else text, nl=nl, err=err)
+
+
+def note(text: str = "", **style: Any) -> None:
+    """For a person. Standard output is kept for what was asked for."""
+    say(text, err=True, **style)
+
+
+def explain(text: str, **style: Any) -> None:
+    """A `note` in sentences, broken between words on a terminal."""
+    note(wrapped(text) if sys.stderr.isatty() else text, **style)
+
+
+def wrapped(text: str, margin: str = "") -> str:
+    wrapper = TextWrapper(
+        min(shutil.get_terminal_size((100, 0)).columns, 120),
+        margin,
+        margin,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return "\n".join(map(wrapper.fill, clean(text).strip().split("\n")))
+
+
+def say_json(value: object, *, compact: bool = False) -> None:
+    """Nothing is lost: controls become JSON's own escapes."""
+    text = msgspec.json.format(json.encode(value), indent=-1 if compact else 2).decode(errors="replace")
+    click.echo(_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode())
+
+
+def confirm(message: str, answer: object, as_json: bool) -> None:
+    """Say that a change was made."""
+    if as_json:
+        say_json(answer)
+    else:
+        note(message)
+
+
+def table(
+    titles: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "", cut: bool = True
+) -> None:
+    """With `cut`, the last column is made to fit a terminal."""
+    lines = [[one_line(str(cell)) for cell in row] for row in rows]
+    if not lines:
+        note(empty)
+        return
+    widths = [max(map(len, column)) for column in zip(titles, *lines, strict=True)]
+    room = cut and columns() and max(24, columns() - sum(width + 2 for width in widths[:-1]))
+    for line in (titles, *lines):
+        cells = [*map(str.ljust, line[:-1], widths), one_line(line[-1], room)]
+        say("  ".join(cells).rstrip(), **({"bold": True} if line is titles else {}))
+
+
+def local_time(timestamp: str) -> str:
+    return datetime.fromisoformat(timestamp).astimezone().strftime("%Y-%m-%d %H:%M")
+
+
+def has_person() -> bool:
+    """Whether somebody sees our questions. Standard input may be a pipe all the same."""
+    try:
+        with open("/dev/tty", "rb"):
+            return sys.stderr.isatty()
+    except OSError:
+        return False
+
+
+def choose(question: str, answers: Sequence[str], is_open: Callable[[], bool] = lambda: True) -> str | None:
+    """One of `answers`, typed whole or as its first letter. None once the question no longer `is_open`."""
+    with open("/dev/tty", "rb", buffering=0) as keyboard:
+        while True:
+            termios.tcflush(keyboard, termios.TCIFLUSH)  # What was typed earlier answers nothing.
+            note(f"{question} [{'/'.join(answers)}] ", nl=False, bold=True)
+            typed = b""
+            try:
+                while not select.select([keyboard], [], [], _RECHECK_SECONDS)[0]:
+                    if not is_open():
+                        return None
+                if not (typed := keyboard.read(4096)):
+                    return "no"
+            finally:
+                if not typed:
+                    note()
+            for answer in answers:
+                if typed.decode(errors="replace").strip().lower() in (answer, answer[0]):
+                    return answer

@@ -1,0 +1,1 @@
+"""`xwbridge ask`, `attach` and `sessions`."""
