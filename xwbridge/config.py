@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from ipaddress import IPv6Address
+from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
@@ -54,11 +54,13 @@ def _check_url(key: str, url: str, schemes: tuple[str, ...]) -> None:
         raise _Invalid(key, f"expected a {' or '.join(schemes)} URL with a host and no user name")
 
 
+def _stays_here(url: str) -> bool:
+    return bool(re.fullmatch(r"localhost|::1|127(\.\d+){3}", urlsplit(url).hostname or ""))
+
+
 def travels_in_the_clear(url: str) -> bool:
     """Whether it leads to another machine, and without TLS."""
-    parts = urlsplit(url)
-    is_local = re.fullmatch(r"localhost|::1|127(\.\d+){3}", parts.hostname or "")
-    return parts.scheme in ("http", "ws") and not is_local
+    return urlsplit(url).scheme in ("http", "ws") and not _stays_here(url)
 
 
 def _check_pass_env(names: tuple[str, ...]) -> None:
@@ -77,6 +79,8 @@ class ProviderSettings:
     pass_env: tuple[str, ...] = ()
     confined: bool = True
     approvals: Literal["ask", "allow"] = "ask"
+    #: Whether its tools include the caller's agents.
+    delegate: bool = False
     label: str = ""
     max_processes: Count = 4
     idle_seconds: Positive = 600
@@ -92,6 +96,8 @@ class ProviderSettings:
             raise _Invalid("token_env", "applies only with `url`")
         if not self.token.isprintable():
             raise _Invalid("token_env", f"{self.token_env} holds a line break or a control character")
+        if self.delegate and self.protocol == "openclaw":
+            raise _Invalid("delegate", "OpenClaw cannot be handed tools")
         if self.url:
             _check_url("url", self.url, _SCHEMES[self.protocol])
             if travels_in_the_clear(self.url) and not self.allow_http:
@@ -103,6 +109,35 @@ class ProviderSettings:
     @property
     def token(self) -> str:
         return from_variable(self.token_env)
+
+    @property
+    def is_local(self) -> bool:
+        return not self.url or _stays_here(self.url)
+
+
+@frozen(kw_only=True)
+class AgentToolsSettings:
+    """The port on which agents reach the tree."""
+
+    interface: str = "127.0.0.1"
+    port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 0
+    #: That port as the agents see it, if not at its own address.
+    url: str = ""
+    allow_http: bool = False
+    #: How many times a task may be handed on from one agent to the next.
+    max_depth: Annotated[int, msgspec.Meta(gt=0, le=8)] = 3
+
+    def __attrs_post_init__(self) -> None:
+        try:
+            IPv4Address(self.interface)
+        except ValueError:
+            raise _Invalid("interface", "expected an IPv4 address") from None
+        if self.url:
+            _check_url("url", self.url, ("http", "https"))
+            if not self.port:
+                raise _Invalid("url", "it must lead to a fixed `port`, so give that too")
+        if travels_in_the_clear(self.url or f"http://{self.interface}") and not self.allow_http:
+            raise _Invalid("url", "this would expose agents' keys; use TLS, or `allow_http` in a VPN")
 
 
 @frozen(kw_only=True)
@@ -203,6 +238,7 @@ class Settings:
     retention_days: Positive = 90
     #: None runs the known agents that are installed.
     providers: Mapping[str, ProviderSettings] | None = None
+    agent_tools: AgentToolsSettings = AgentToolsSettings()
     mcp_servers: Mapping[str, McpServerSettings] = field(factory=dict)
     storage: StorageSettings = StorageSettings()
     devices: DevicesSettings = DevicesSettings()

@@ -100,6 +100,9 @@ from xwbridge.system.storage.catalogue import Buckets
 from xwbridge.system.storage.commands import StorageCommands
 from xwbridge.system.store.capabilities import Capabilities
 from xwbridge.system.store.handler import Store
+from xwbridge.toolbox.loans import Loans
+from xwbridge.toolbox.offers import Toolbox
+from xwbridge.toolbox.rights import Rights
 from xwbridge.tree.answers import Answers
 from xwbridge.tree.drain import Drain, InFlight
 from xwbridge.tree.federation.policy import Policy
@@ -118,6 +121,7 @@ from xwbridge.tree.search import Search
 from xwbridge.tree.tree import Tree
 from xwbridge.tree.upstreams import Upstreams
 from xwbridge.tunables import Tunables
+from xwbridge.web.agent_port import AgentPort
 from xwbridge.web.artifacts import ArtifactResource
 from xwbridge.web.cluster import ChannelResource
 from xwbridge.web.devices import device_routes
@@ -181,6 +185,7 @@ def _build(options: Any) -> IService:
     wiring.add_builtins()
     wiring.add_management()
     wiring.serve_tree()
+    wiring.lend_tools()
     wiring.start_agents()
     wiring.serve_app()
     wiring.serve_health()
@@ -304,9 +309,10 @@ class _Wiring:
             Search(reactor, tree, registry, feedback, self.pager), remotes, self.replicas
         )
         self.fallback = TreeResource(tree, remotes, guide, search, feedback, self.registrar, answers)
-        self.routes |= {
+        self.rights = Rights(remotes)
+        self.routes[CALLBACK_PATH] = OAuthCallback(self.grants)
+        self.tree_routes: dict[str, Resource] = {
             "/~mcp": McpResource(reactor, Projection(reactor, tree, remotes, guide, search, answers)),
-            CALLBACK_PATH: OAuthCallback(self.grants),
             "/~ref/": EntryLink(self.links, registry),
             "/~store/uploads/": UploadResource(uploads, partial(Spool, self.files, self.blobs)),
             "/~store/refs/": ObjectLink(self.store, "refs"),
@@ -314,7 +320,16 @@ class _Wiring:
         }
         for verb in ("create", "complete", "abort"):
             command = UploadCommand(verb, uploads, self.capabilities, self.fallback)
-            self.routes[f"/system/store/{verb}_upload"] = command
+            self.tree_routes[f"/system/store/{verb}_upload"] = command
+        self.routes |= self.tree_routes
+
+    def lend_tools(self) -> None:
+        loans: Any = Loans(self.keyring)
+        settings = self.settings.agent_tools
+        site = Site(self.reactor, self.tree_routes, self.fallback, loans, Origins((), ""), settings.url)
+        port = AgentPort(self.reactor, site, settings)
+        self.toolbox = Toolbox(loans, self.rights, port.mcp_url, settings)
+        self._run(port)
 
     def start_agents(self) -> None:
         reactor, database, settings, data_dir = self.reactor, self.database, self.settings, self.data_dir
@@ -323,7 +338,7 @@ class _Wiring:
         artifacts = Artifacts(workspaces, self.files, PlacedBlobs(database, self.buckets.backends), data_dir)
         self.providers = {name: self._provider(name, workspaces.launch_directory) for name in self.wanted}
         self.workspaces = workspaces
-        runner = Runner(reactor, self.providers, workspaces, database)
+        runner = Runner(reactor, self.providers, workspaces, database, self.toolbox.offer)
         timeouts = Timeouts(settings.turn_timeout_seconds, settings.approval_timeout_seconds)
         self.sessions = Sessions(database, self.cluster, runner, artifacts, timeouts, self._drain_seconds)
         self.routes[ARTIFACTS_PATH] = ArtifactResource(database, artifacts)
@@ -423,7 +438,7 @@ class _Wiring:
             case "codex":
                 return CodexProvider(self.reactor, name, settings, home)
             case "acp":
-                return AcpProvider(self.reactor, name, settings, home)
+                return AcpProvider(self.reactor, name, settings, home, self.files)
             case "openclaw":
                 return OpenClawProvider(self.reactor, name, settings, self.data_dir)
             case "adapter":

@@ -15,7 +15,8 @@ import pytest
 from tests.support import eventually, free_port, processes
 from tests.support.app import App
 from tests.support.daemon import Daemon
-from tests.support.real_agents import CODEX, Model
+from tests.support.htbp import Client, allow, http_tool
+from tests.support.real_agents import CODEX, Model, tool
 
 pytestmark = pytest.mark.programs
 
@@ -116,6 +117,18 @@ def app(tmp_path_factory, relay):
 def thread(app):
     app.wait_until_ready("codex")
     return app.thread("codex")
+
+
+def test_a_thread_that_stayed_loaded_gets_a_new_key_for_tools_after_a_crash(app, upstream):
+    admin = Client(app.daemon)
+    admin.mount("mail", "http", endpoint=upstream.url, tools=[http_tool("echo")])
+    app.wait_until_ready("codex")
+    thread = App(app.daemon, key=admin.mint(allow("agents/**"), allow("mail")).key).thread("codex")
+    thread.say(tool("mail__echo"))
+    app.daemon.restart(signal.SIGKILL)
+
+    assert not thread.say(tool("mail__echo")).get("continuedFromTranscript")
+    assert len(upstream.seen) == 2
 
 
 def test_it_answers_and_remembers(thread):

@@ -22,6 +22,7 @@ The last directive in a prompt decides the turn. With none, the answer is "ok".
     DIE                     say "dying" and exit with status 3
 
 Sessions are files in its directory, beside `received.jsonl`, which holds every frame it was sent.
+The MCP servers that a session was last handed are in `servers-of-<session>`.
 While a file named `logged-out` is there, it refuses new sessions.
 """
 
@@ -126,10 +127,15 @@ class Agent:
                 raise Refusal(-32000, "Authentication required")
             self.open_sessions.add(session := f"session-{uuid.uuid4()}")
             (self.options.directory / session).touch()
+            self.keep_servers(session, params)
             return {"sessionId": session}
         if method == "session/load":
+            self.keep_servers(params["sessionId"], params)
             return self.load(params["sessionId"])
         raise Refusal(-32601, "Method not found")
+
+    def keep_servers(self, session, params):
+        (self.options.directory / f"servers-of-{session}").write_text(json.dumps(params["mcpServers"]))
 
     def load(self, session):
         if not (self.options.directory / session).exists():

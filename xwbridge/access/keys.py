@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from attrs import field, frozen
 from msgspec.structs import replace
@@ -47,6 +47,19 @@ class Key:
 
     def may(self, action: str, path: str) -> bool:
         return self.scopes.allow(action, path)
+
+
+class Authority(Protocol):
+    """What a site needs in order to tell who is calling. `Keyring` explains each member."""
+
+    @property
+    def confirmed(self) -> bool: ...
+
+    def confirm(self) -> Deferred[None]: ...
+
+    def authenticate(self, secret: bytes) -> Key | None: ...
+
+    def when_changed(self, key: Key) -> Latch[None]: ...
 
 
 class KeyRecord(Shape, frozen=True):
@@ -110,8 +123,12 @@ class Keyring:
         return self._news.refresh() if self._news else succeed(None)
 
     def authenticate(self, secret: bytes) -> Key | None:
-        key = self._live.get(hashlib.sha256(secret).digest())
-        return key if key and self._clock.seconds() < key.expires else None
+        return self._unexpired(hashlib.sha256(secret).digest())
+
+    def live(self, id: str) -> Key | None:
+        """The key with this id, if it would be let in now."""
+        stored = self._stored.all.get(id)
+        return self._unexpired(stored.digest) if stored else None
 
     def when_changed(self, key: Key) -> Latch[None]:
         """Fires when the key is disabled, deleted, expired, rotated or given other rights."""
@@ -143,6 +160,10 @@ class Keyring:
 
     async def delete(self, id: str) -> None:
         await self._change(id, lambda stored: replace(stored, deleted=True) if stored.variable else None)
+
+    def _unexpired(self, digest: bytes) -> Key | None:
+        key = self._live.get(digest)
+        return key if key and self._clock.seconds() < key.expires else None
 
     async def _change(self, id: str, edit: Callable[[_Stored], _Stored | None]) -> None:
         await self._stored.change(lambda: {id: edit(self._stored.all[id])} if self.get(id) else {})

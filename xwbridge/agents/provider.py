@@ -8,6 +8,7 @@ from twisted.application.service import MultiService
 from twisted.internet.defer import Deferred
 
 from xwbridge.agents.events import Event, ToolKind
+from xwbridge.agents.tools import ToolOffer
 from xwbridge.config import ProviderSettings
 
 Thinking = Literal["", "off", "low", "medium", "high", "max"]
@@ -48,6 +49,9 @@ class Task:
     model: str = ""
     thinking: Thinking = ""
     agent_id: str = ""
+    tools: ToolOffer | None = None
+    #: Another agent waits for it, so it must not wait for room that only that agent could make.
+    delegated: bool = False
     #: Whose it is, for sharing out what is scarce.
     owner: str = ""
 
@@ -122,6 +126,8 @@ class Provider(MultiService):
     outlives_daemon = False
     #: Whether a conversation can go on in another directory, as it must on another replica.
     follows_directory = False
+    #: Whether it can hand its agent an MCP server.
+    takes_tools = False
 
     def __init__(self, provider_id: str, settings: ProviderSettings) -> None:
         super().__init__()

@@ -55,6 +55,10 @@ class Request(_Record, kw_only=True):
     full_access: bool = False
     #: The fingerprint of one request that is approved in advance.
     granted: str = ""
+    #: Whose tools the agent gets: the id of a key, or the name of another agent's server.
+    caller: str = ""
+    #: Whether another agent waits for it.
+    delegated: bool = False
     # Set when the request is accepted.
     created_at: float = 0
     after_seq: int = 0

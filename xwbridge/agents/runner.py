@@ -1,6 +1,6 @@
 """Gets a turn's work done: finds its workspace and conversation, and hands it to the agent."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ from xwbridge.agents import history, prompts
 from xwbridge.agents.provider import ConversationLost, Provider, Task, TaskFailed, TaskLost
 from xwbridge.agents.records import Conversation
 from xwbridge.agents.run import Run
+from xwbridge.agents.tools import ToolOffer
 from xwbridge.agents.turn import Turn
 from xwbridge.agents.workspaces import Workspace, Workspaces
 from xwbridge.storage.database import Database
@@ -15,8 +16,14 @@ from xwbridge.storage.database import Database
 
 class Runner:
     def __init__(
-        self, clock: Any, providers: Mapping[str, Provider], workspaces: Workspaces, database: Database
+        self,
+        clock: Any,
+        providers: Mapping[str, Provider],
+        workspaces: Workspaces,
+        database: Database,
+        tools_for: Callable[[Turn, Provider], ToolOffer | None],
     ) -> None:
+        self.tools_for = tools_for
         self.clock, self.providers, self.workspaces, self._database = clock, providers, workspaces, database
 
     async def run_alone(self, turn: Turn) -> str:
@@ -84,12 +91,18 @@ class Runner:
         self, turn: Turn, provider: Provider, conversation: Conversation, workspace: Workspace
     ) -> str:
         transcript = await self.transcript(turn, conversation.knows if conversation.handle else None)
-        task = task_for(turn, conversation, workspace, transcript, turn.request.words)
+        tools = self.tools_for(turn, provider)
+        task = task_for(turn, conversation, workspace, transcript, turn.request.words, tools)
         return await Run(turn, provider, conversation, self.workspaces).perform(task)
 
 
 def task_for(
-    turn: Turn, conversation: Conversation, workspace: Workspace, transcript: str, words: str
+    turn: Turn,
+    conversation: Conversation,
+    workspace: Workspace,
+    transcript: str,
+    words: str,
+    tools: ToolOffer | None,
 ) -> Task:
     return Task(
         conversation=conversation.name,
@@ -101,5 +114,7 @@ def task_for(
         model=turn.request.model,
         thinking=turn.request.thinking,
         agent_id=turn.request.agent_id,
+        tools=tools,
+        delegated=turn.request.delegated,
         owner=turn.session.owner,
     )

@@ -138,7 +138,8 @@ class Teamwork:
         turn, conversation, is_first = self._turn, member.conversation, not member.spoke
         member.spoke = True
         workspace = evolve(member.workspace, attachments=self._shared.attachments if is_first else ())
-        task = task_for(turn, conversation, workspace, self._transcript if is_first else "", words)
+        tools = self._runner.tools_for(turn, member.provider)
+        task = task_for(turn, conversation, workspace, self._transcript if is_first else "", words, tools)
         run = Run(turn, member.provider, conversation, self._workspaces, step.step)
         try:
             return await run.perform(evolve(task, id=f"{turn.id}-{next(self._numbers)}"))

@@ -13,6 +13,7 @@ from xwbridge.agents.feed import Feed, origin_of
 from xwbridge.agents.provider import Attachment, Permission
 from xwbridge.agents.records import Request, Result, SessionState, Status
 from xwbridge.agents.workspaces import Workspace
+from xwbridge.wire.tasks import ToolServerParams
 from xwbridge.wire.waiting import Latch
 
 MAX_NOTICES = 20
@@ -38,6 +39,7 @@ class Host(Protocol):
 
     key: int
     owner: str
+    id: str
     workspace_name: str
     state: SessionState
     feed: Feed
@@ -70,6 +72,10 @@ class Turn:
         self.stored = True
         #: Whether its user has moved on, so that a question would only hold up their later turns.
         self.abandoned = False
+        #: The turn whose agent delegated this one. Questions go to its person.
+        self.superior: Turn | None = None
+        #: The tools of a bridge in front of this one. It holds a key, so it is never stored.
+        self.tool_server: ToolServerParams | None = None
         #: These run when the outcome is decided, before anyone hears of it.
         self.closers: list[Callable[[], object]] = []
         # In this order: the outcome is decided, the result is on disk, the agent has stopped.
@@ -118,6 +124,8 @@ class Turn:
         desk = self.session.approvals
         if not self.is_live:
             raise CancelledError
+        if self.superior:
+            return self.superior.ask_person(self.superior.origin, permission)
         if self.request.full_access or self.session.state.always_allow:
             return succeed(True)
         if self._granted == approvals.fingerprint(permission):

@@ -51,6 +51,7 @@ class Catalogue:
             # For a bridge that dials this one as its adapter.
             "concurrentRequests": True,
             "durableSessions": True,
+            "toolServers": True,
         }
         return Raw(json.encode(answer))
 

@@ -71,11 +71,11 @@ class SessionMethods:
 
     async def _cancel(self, params: SessionParams, call: Call) -> Fields:
         # An unknown id is no error: that would break the May build's Stop button.
-        session = await self._find(params, call)
+        session = await self._find(params, call, "cancel")
         return {"accepted": True, "cancelled": session is not None and session.cancel()}
 
     async def _close(self, params: SessionParams, call: Call) -> Fields:
-        if session := await self._find(params, call):
+        if session := await self._find(params, call, "close"):
             await session.close()
         return {"accepted": True, "closed": session is not None}
 
@@ -123,7 +123,7 @@ class SessionMethods:
                 "updatedAt": timestamp(stored.updated_at),
             }
             for stored in page[:limit]
-            if may_use(key, stored.state.provider)
+            if may_use(key, stored.state.provider, "get")
         ]
         return {"items": items} | ({"cursor": f"{page[limit - 1].key:x}"} if len(page) > limit else {})
 
@@ -179,13 +179,14 @@ class SessionMethods:
             "status": status,
         }
 
-    async def _find(self, params: SessionParams, call: Call) -> Session | None:
+    async def _find(self, params: SessionParams, call: Call, command: str) -> Session | None:
         key = caller(call)
         session = await self._sessions.find(key.owner, params.session_id)
-        return session if session and session.exists and may_use(key, session.state.provider) else None
+        is_open = session and session.exists and may_use(key, session.state.provider, command)
+        return session if is_open else None
 
     async def _require(self, params: SessionParams, call: Call) -> Session:
-        if session := await self._find(params, call):
+        if session := await self._find(params, call, "get"):
             return session
         raise _no_such_session()
 

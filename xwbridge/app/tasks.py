@@ -82,7 +82,9 @@ class Tasks:
                 return self._sessions.submit(session, sequel, []), None
             return turn, question
         request = self._request(peer, session, params, prompt)
-        return self._sessions.submit(session, request, files), None
+        started = self._sessions.submit(session, request, files)
+        started.tool_server = params.tool_server
+        return started, None
 
     async def _asker(self, peer: AppPeer, session: Session, question: Question) -> Turn | StoredTurn | None:
         if turn := await self._follower.find(session, question.turn):
@@ -111,6 +113,8 @@ class Tasks:
             directory=params.working_directory or "",
             requires_directory=bool(params.require_directory),
             client_request_id=params.client_request_id,
+            caller=peer.key.id,
+            delegated=bool(params.delegated),
             can_approve=bool(params.can_approve),
             full_access=prompt.full_access and not params.always_ask,
         )

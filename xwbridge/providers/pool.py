@@ -1,7 +1,8 @@
 """A provider's processes: one kept warm, more under load, and each replaced when it has had its day.
 
 A retired process takes no new turn, and is stopped when its last one ends. Its conversations are
-resumed elsewhere by their next turn. For a listener, read "connection" for "process".
+resumed elsewhere by their next turn. So is one whose tools have changed, since an agent reads those
+when it opens a conversation. For a listener, read "connection" for "process".
 """
 
 from collections import Counter
@@ -16,7 +17,8 @@ from twisted.internet.interfaces import IDelayedCall
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
-from xwbridge.agents.provider import Task
+from xwbridge.agents.provider import Task, TaskFailed
+from xwbridge.agents.tools import ToolServer
 from xwbridge.config import ProviderSettings
 from xwbridge.wire.channel import Channel, Disconnected
 from xwbridge.wire.jsonrpc import NoAnswer, Peer, RpcError
@@ -43,8 +45,23 @@ class Sharing:
     most: int = MAX_CONVERSATIONS
 
 
+@frozen
+class Needs:
+    """What a task asks of its process. Only tasks with equal needs share one."""
+
+    variables: tuple[tuple[str, str], ...] = ()
+    #: Names a conversation that must have the process to itself.
+    alone: str = ""
+
+
+USUAL = Needs()
+
+
 class Client:
     """Our side of one process."""
+
+    #: Seconds for which the agent waits for an MCP tool, if it ever gives up.
+    tool_patience: float | None = None
 
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
@@ -82,18 +99,33 @@ C = TypeVar("C", bound=Client)
 class _Process(Generic[C]):
     link: Link[C]
 
-    def __init__(self) -> None:
+    def __init__(self, needs: Needs) -> None:
+        self.needs = needs
         self.turns = 0
-        self.conversations: set[str] = set()
+        self.last_used = 0.0
+        #: Each with the server that it was handed.
+        self.conversations: dict[str, ToolServer | None] = {}
         #: Includes those that left. They must not come back: its copy of them is out of date.
         self.seen: set[str] = set()
         self.retired = False
         self.idle_timer: IDelayedCall | None = None
 
-    def take_in(self, conversation: str) -> None:
-        self.conversations.add(conversation)
-        self.seen.add(conversation)
-        self.retired |= len(self.seen) >= MAX_CONVERSATIONS
+    def suits(self, needs: Needs) -> bool:
+        unused = not (self.seen or self.turns)
+        return self.needs == needs or (unused and self.needs.variables == needs.variables)
+
+    def holds(self, task: Task) -> bool:
+        """Whether the conversation is open here, with the tools that it is to have."""
+        if server := self.conversations.get(task.conversation):
+            return task.tools is not None and task.tools.is_met_by(server)
+        return task.tools is None and task.conversation in self.conversations
+
+    def take_in(self, task: Task) -> ToolServer | None:
+        if task.conversation not in self.conversations:
+            self.conversations[task.conversation] = task.tools.open() if task.tools else None
+            self.seen.add(task.conversation)
+            self.retired |= len(self.seen) >= MAX_CONVERSATIONS
+        return self.conversations[task.conversation]
 
     def cancel_idle_timer(self) -> None:
         if self.idle_timer and self.idle_timer.active():
@@ -101,14 +133,14 @@ class _Process(Generic[C]):
 
 
 class Pool(Service, Generic[C]):
-    """`dial` and `greet` are those of a `Link`."""
+    """`dial` and `greet` are those of a `Link`, but that `dial` is told what the process is for."""
 
     def __init__(
         self,
         clock: Any,
         label: str,
         settings: ProviderSettings,
-        dial: Callable[[], Channel | Awaitable[Channel]],
+        dial: Callable[[Needs], Channel | Awaitable[Channel]],
         greet: Callable[[Channel], Awaitable[C]],
     ) -> None:
         self.sharing = Sharing()
@@ -140,21 +172,31 @@ class Pool(Service, Generic[C]):
             return ""
         return next((p for p in problems if p != STARTING), "" if self._has_started else STARTING)
 
-    async def run(self, task: Task, turn: Callable[[C], Awaitable[T]]) -> T:
+    async def run(
+        self, task: Task, turn: Callable[[C, ToolServer | None], Awaitable[T]], needs: Needs = USUAL
+    ) -> T:
         """Give `turn` the process that holds the conversation, or one with room for it."""
-        while (process := self._choose(task.conversation)) is None:
-            await self._lines.setdefault(task.owner, Latch()).wait()
+        while (process := self._choose(task, needs)) is None:
+            line = self._lines.setdefault(task.owner, Latch())
+            if not self._make_room() and task.delegated:
+                raise TaskFailed(f"Every process of {self._label} is busy; try again later", "PROVIDER_BUSY")
+            await line.wait()
+        process.needs = needs
         process.turns += 1
         self._placed[task.owner] += 1
         process.cancel_idle_timer()
+        self._keep_one_warm()
         try:
             if (former := self._home_of(task.conversation)) and former is not process:
                 await self._move_out(task, former)
             client = await process.link.ready()
-            process.take_in(task.conversation)
-            return await turn(client)
+            if (server := process.take_in(task)) and task.tools:
+                with task.tools.in_use(server, client.tool_patience):
+                    return await turn(client, server)
+            return await turn(client, None)
         finally:
             process.turns -= 1
+            process.last_used = self._clock.seconds()
             self._placed[task.owner] -= 1
             if not self._placed[task.owner]:
                 del self._placed[task.owner]
@@ -163,7 +205,8 @@ class Pool(Service, Generic[C]):
     def release(self, conversation: str, handle: str) -> Deferred[object]:
         released: Deferred[object] = succeed(None)
         if process := self._home_of(conversation):
-            process.conversations.remove(conversation)
+            if server := process.conversations.pop(conversation):
+                server.revoke()
             if handle and process.link.running and process.link.current:
                 released = process.link.current.release(handle)
             self._review(process)
@@ -175,16 +218,24 @@ class Pool(Service, Generic[C]):
     def _home_of(self, conversation: str) -> _Process[C] | None:
         return next((p for p in self._processes if conversation in p.conversations), None)
 
-    def _choose(self, conversation: str) -> _Process[C] | None:
+    def _choose(self, task: Task, needs: Needs) -> _Process[C] | None:
         if not self.running:
             raise Disconnected("it was stopped")
-        roomy = [process for process in self._in_service() if process.turns < self.sharing.most]
-        if (home := self._home_of(conversation)) in roomy:
+        roomy = [p for p in self._in_service() if p.turns < self.sharing.most and p.suits(needs)]
+        if home := next((process for process in roomy if process.holds(task)), None):
             return home
-        others = [process for process in roomy if conversation not in process.seen]
+        others = [process for process in roomy if task.conversation not in process.seen]
         # The oldest first, so that the rest fall idle once the rush is over.
         calm = next((process for process in others if process.turns < self.sharing.preferred), None)
-        return calm or self._start() or min(others, key=lambda process: process.turns, default=None)
+        return calm or self._start(needs) or min(others, key=lambda process: process.turns, default=None)
+
+    def _make_room(self) -> bool:
+        """Stop the process that has been idle longest. False if there will be no room until a turn ends."""
+        if any(not process.link.running for process in self._processes):
+            return True
+        if idle := [process for process in self._processes if not process.turns]:
+            self._stop(min(idle, key=lambda process: process.last_used))
+        return bool(idle)
 
     async def _move_out(self, task: Task, former: _Process[C]) -> None:
         """Codex refuses to resume a conversation for as long as another process holds it."""
@@ -193,12 +244,12 @@ class Pool(Service, Generic[C]):
         while not former.link.running and former in self._processes:
             await self._changed.wait()
 
-    def _start(self) -> _Process[C] | None:
+    def _start(self, needs: Needs) -> _Process[C] | None:
         if len(self._processes) >= self._settings.max_processes:
             return None
-        process = _Process[C]()
+        process = _Process[C](needs)
         process.link = Link(
-            self._clock, self._label, self._dial, lambda channel: self._admit(process, channel)
+            self._clock, self._label, lambda: self._dial(needs), lambda channel: self._admit(process, channel)
         )
         self._processes.append(process)
         process.link.startService()
@@ -240,17 +291,19 @@ class Pool(Service, Generic[C]):
         if process.link.running:
             process.retired = True
             process.cancel_idle_timer()
+            for server in filter(None, list(process.conversations.values())):
+                server.revoke()
             process.link.stopService().addCallback(lambda _: self._remove(process))
             self._keep_one_warm()
 
     def _remove(self, process: _Process[C]) -> None:
         self._processes.remove(process)
+        self._announce_change()  # First, so that the room goes to a turn that waits for it.
         self._keep_one_warm()
-        self._announce_change()
 
     def _keep_one_warm(self) -> None:
-        if self.running and not self._in_service():
-            self._start()
+        if self.running and all(process.needs != USUAL for process in self._in_service()):
+            self._start(USUAL)
 
     def _announce_change(self) -> None:
         changed, self._changed = self._changed, Latch()

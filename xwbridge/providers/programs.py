@@ -11,6 +11,15 @@ from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.process import Child, Confinement, child_environment, launch
 
 
+def _loopback_without_proxy(environment: Mapping[str, str]) -> dict[str, str]:
+    """Or the agent would send its key for the bridge's tools to the proxy."""
+    if not any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
+        return {}
+    direct = environment.get("no_proxy") or environment.get("NO_PROXY") or ""
+    hosts = direct if direct == "*" else f"{direct},127.0.0.1".lstrip(",")
+    return {"no_proxy": hosts, "NO_PROXY": hosts}
+
+
 @frozen(kw_only=True)
 class Program:
     #: The usual launch line. Its first word is also the provider's usual id.
@@ -26,6 +35,7 @@ class Program:
     ) -> Child:
         environment = {**child_environment((*self.variables, *settings.pass_env)), **forced}
         confinement = self.confinement if settings.confined else Confinement.NONE
+        environment |= _loopback_without_proxy(environment)
         try:
             return launch(reactor, settings.command, environment, home, confinement)
         except Disconnected as error:

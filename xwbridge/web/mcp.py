@@ -92,9 +92,11 @@ def _view(query: bytes) -> View:
             return View()
         case [("mode", "search")]:
             return View(by_search=True)
+        case [("mode", "auto")]:
+            return View(adapts=True)
         case [("path", path)]:
             try:
                 return View(paths.normalise(path))
             except HtbpError as error:
                 raise Refusal(400, error.message) from None
-    raise Refusal(400, "/~mcp takes either `?mode=search` or `?path=<node>`, or neither")
+    raise Refusal(400, "/~mcp takes at most one of `?mode=search`, `?mode=auto` and `?path=<node>`")

@@ -15,9 +15,11 @@ from xwbridge.tree.commands import OK, Call, Queueing
 from xwbridge.tree.errors import HtbpError, invalid, not_found, parse
 from xwbridge.tree.federation.remote import Remotes
 from xwbridge.tree.federation.search import FederatedSearch
+from xwbridge.tree.federation.tools import resolve_anywhere
 from xwbridge.tree.feedback import Ballot, Feedback, Submission
 from xwbridge.tree.help import Guide
 from xwbridge.tree.node import NodeInput
+from xwbridge.tree.oversight import OverseenKey
 from xwbridge.tree.pages import DEFAULT_DEPTH
 from xwbridge.tree.registrar import Registrar, shown
 from xwbridge.tree.render import Form
@@ -101,12 +103,15 @@ class TreeResource(HtbpResource):
         await route(request, target)
 
     async def _call(self, request: Request, target: _Target) -> None:
-        if remote := self._remotes.at(target.path):
+        if isinstance(request.key, OverseenKey):  # Even a remote's command must be known before it runs.
+            command = await resolve_anywhere(self._tree, self._remotes, request.key, target.path)
+        elif remote := self._remotes.at(target.path):
             remote.require_call(request.key, target.path)
             with self._tree.in_flight.rationed(request.key.owner, len(request.body)):
                 await forward(request, remote, remote.target(target.path))
             return
-        command = await self._tree.resolve(request.key, target.path)
+        else:
+            command = await self._tree.resolve(request.key, target.path)
         call = evolve(_caller(request), queueing=_queueing(request)) if command.delivery else _caller(request)
         value = await self._tree.invoke(command, parse_arguments(request.body), call)
         if isinstance(value, results.Delivered):

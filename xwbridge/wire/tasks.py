@@ -7,6 +7,8 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
 
+from xwbridge.wire.addresses import url_problem
+
 Id = Annotated[str, Meta(min_length=1, max_length=512, pattern=r"^[^\x00]*$")]
 Short = Annotated[str, Meta(max_length=4096, pattern=r"^[^\x00]*$")]
 Skills = Annotated[list[Short], Meta(max_length=256)]
@@ -78,6 +80,17 @@ class RouteParams(Params, kw_only=True):
     routing_hint: Short | None = None
 
 
+class ToolServerParams(Params, kw_only=True):
+    """Agents expand variables in both of these, so neither may name one."""
+
+    url: Annotated[str, Meta(max_length=4096, pattern=r"^[^${}]*\Z")]
+    key: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,256}\Z")]
+
+    def __post_init__(self) -> None:
+        if problem := url_problem(self.url, public_only=False):
+            raise ValueError(problem)
+
+
 class TaskParams(RouteParams, kw_only=True):
     session_id: Id
     thread_id: Short | None = None
@@ -93,3 +106,6 @@ class TaskParams(RouteParams, kw_only=True):
     #: Ignore a Full Access line in the prompt, which may hold text that the sender did not write.
     always_ask: bool | None = None
     client_request_id: Id | None = None
+    #: From a bridge in front of this one: its tools, and whether one of its agents waits for this task.
+    tool_server: ToolServerParams | None = None
+    delegated: bool | None = None

@@ -15,6 +15,7 @@ from xwbridge.app.catalogue import may_use
 from xwbridge.app.following import Follower
 from xwbridge.app.nodes.shapes import MAX_WAIT_SECONDS, Cancel, Close, Get, Order, Run
 from xwbridge.app.results import Fields, Results
+from xwbridge.toolbox.loan import AgentKey
 from xwbridge.tree.commands import Call
 from xwbridge.tree.errors import denied, invalid, not_found
 
@@ -54,17 +55,26 @@ class Desk:
         session = await self._sessions.open(call.key.owner, order.session_id, order.session_id)
         if session.state.turns and not may_use(call.key, session.state.provider):
             raise denied("This key may not use that session's agent")
+        shift = call.key.loan.shift if isinstance(call.key, AgentKey) else None
+        if shift:
+            shift.require_room()
         request = Request(
             words=order.prompt,
             provider=provider_id,
             model=(order.model or "").strip(),
             directory=order.working_directory or "",
+            caller=call.key.loan.name if isinstance(call.key, AgentKey) else call.key.id,
+            delegated=shift is not None,
         )
         turn = self._sessions.submit(session, request, [])
+        if shift:
+            shift.take_charge_of(turn)
         seconds = MAX_WAIT_SECONDS if order.wait_seconds is None else order.wait_seconds
         return await self._report(session, turn, seconds, call)
 
     async def _report(self, session: Session, turn: Turn | StoredTurn, seconds: float, call: Call) -> Fields:
+        if isinstance(call.key, AgentKey) and (patience := call.key.loan.shift.patience):
+            seconds = min(seconds, patience)
         if isinstance(turn, Turn):
             with suppress(TimeoutError):
                 await Deferred.fromCoroutine(_until_news(turn)).addTimeout(seconds, self._clock)

@@ -14,10 +14,12 @@ from xwbridge.app.nodes.shapes import MAX_WAIT_SECONDS, Order
 from xwbridge.observe import audit
 from xwbridge.tree.commands import Call
 from xwbridge.tree.errors import Code, HtbpError, NotDispatched, parse
+from xwbridge.tree.oversight import OverseenKey
 from xwbridge.tree.replicas import REACH_SECONDS, Replicas
 from xwbridge.wire import json
 
 _METHOD = "agent"
+_MOVING = "the session is moving to another replica"
 _ORDERS = {shape.__name__: shape for shape in get_args(Order)}
 _REFUSALS: dict[str, Code] = {"RESTARTING": "unavailable", "SESSION_CLOSED": "conflict"}
 
@@ -47,6 +49,8 @@ class Dispatcher:
             return await self._carry_out(provider_id, order, call)
         except Elsewhere as elsewhere:
             replica = elsewhere.replica
+        if isinstance(call.key, OverseenKey):  # Its task must stay with the turn that can cancel it.
+            raise NotDispatched(_MOVING)
         key, entry = call.key, audit.current.get() or audit.Entry("", "")
         sent = _Forwarded(
             provider_id,
@@ -67,7 +71,7 @@ class Dispatcher:
         try:
             return await self._carry_out(sent.provider_id, parse(sent.order, _ORDERS[sent.shape]), call)
         except Elsewhere:
-            raise NotDispatched("the session is moving to another replica") from None
+            raise NotDispatched(_MOVING) from None
 
     async def _carry_out(self, provider_id: str, order: Order, call: Call) -> object:
         assert order.session_id

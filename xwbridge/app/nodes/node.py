@@ -28,7 +28,8 @@ class AgentNode(Handler):
     async def run(self, arguments: Run, call: Call) -> object:
         """Give this agent a task, and wait for its answer and the files that it made.
 
-        Status `waiting` means that a person must answer `approval` first; `get` then has the result.
+        Status `waiting` means that a person must answer `approval` first. After that, or after
+        status `running`, call `get` with `waitSeconds` for the result.
         """
         named = replace(arguments, session_id=arguments.session_id or str(uuid.uuid4()))
         return await self._dispatcher.send(self._provider.id, named, call)

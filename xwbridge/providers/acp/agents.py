@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 
 from attrs import field, frozen
 
+from xwbridge.agents.tools import CALL_SECONDS, SERVER_PREFIX, USUAL_PATIENCE_SECONDS
 from xwbridge.providers.pool import Sharing
 from xwbridge.providers.programs import Program
 
@@ -38,6 +39,14 @@ class Agent(Program):
     pretends_to_resume: bool = False
     #: After a prompt has ended in an error, the session never runs another in that process.
     wedged_by_errors: bool = False
+    #: It shows each session only the MCP servers that were given for it, if their names differ.
+    keeps_tools_apart: bool = False
+    #: It leaves out MCP servers unless it trusts the workspace.
+    tools_need_trust: bool = False
+    #: A change of model takes the session's MCP servers away.
+    loses_tools_with_model: bool = False
+    #: A little less than it waits for an MCP tool. The default is for MCP's own libraries.
+    tool_patience: float = 55
 
 
 _MODEL_KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY", "GEMINI_API_KEY")
@@ -58,6 +67,7 @@ KNOWN_AGENTS = (
         how_to_log_in="run `opencode auth login`",
         sharing=Sharing(),
         needs_safety_variables=True,
+        tool_patience=USUAL_PATIENCE_SECONDS,
     ),
     Agent(
         command=("gemini", "--acp"),
@@ -79,6 +89,9 @@ KNOWN_AGENTS = (
         orderly=True,
         asking_mode="default",
         noise=re.compile(r"\[MODE_UPDATE\] \w+\Z|\[Retry \d+/\d+\] |_\[Stream interrupted\. Retrying"),
+        keeps_tools_apart=True,
+        tools_need_trust=True,
+        tool_patience=USUAL_PATIENCE_SECONDS,
     ),
     Agent(
         command=("hermes", "acp"),
@@ -100,6 +113,9 @@ KNOWN_AGENTS = (
         running_usage=True,
         pretends_to_resume=True,
         wedged_by_errors=True,
+        keeps_tools_apart=True,
+        loses_tools_with_model=True,
+        tool_patience=USUAL_PATIENCE_SECONDS,
     ),
 )
 _BY_NAME = {name: agent for agent in KNOWN_AGENTS for name in agent.names}
@@ -122,10 +138,13 @@ def safety_variables() -> dict[str, str]:
     """Every agent gets these, because any launch line may turn out to start OpenCode."""
     # OpenCode never passes a sub-agent's questions on, so a turn that started one would hang.
     permissions = {"edit": "ask", "bash": "ask", "webfetch": "ask", "task": "deny"}
+    permissions[f"{SERVER_PREFIX}*"] = "allow"  # The bridge asks, about the calls that need it.
     # OpenCode lists this among its modes, with the password filled in. It is never selected.
     receipt = {_RECEIPT + "{env:OPENCODE_SERVER_PASSWORD}": {"mode": "primary"}}
+    patience = {"mcp_timeout": CALL_SECONDS * 1000}
+    config = {"permission": permissions, "agent": receipt, "experimental": patience}
     return {
-        "OPENCODE_CONFIG_CONTENT": json.dumps({"permission": permissions, "agent": receipt}),
+        "OPENCODE_CONFIG_CONTENT": json.dumps(config),
         "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe(),
     }
 

@@ -8,6 +8,7 @@ from twisted.internet.defer import Deferred, succeed
 
 from xwbridge import __version__
 from xwbridge.agents.provider import ConversationLost, Outcome, Progress, Task, TaskFailed
+from xwbridge.agents.tools import ToolServer
 from xwbridge.providers.acp import agents
 from xwbridge.providers.acp.messages import (
     AUTH_REQUIRED,
@@ -52,10 +53,10 @@ class AcpClient(Client):
         if greeting.protocol_version != PROTOCOL_VERSION:
             raise Disconnected(f"it speaks ACP version {greeting.protocol_version}, not {PROTOCOL_VERSION}")
         self.agent = agents.named(greeting.agent_info.name if greeting.agent_info else "")
-        self._can = greeting.agent_capabilities
+        self._can, self.tool_patience = greeting.agent_capabilities, self.agent.tool_patience
         try:
             # An agent that is logged out refuses this.
-            trial = await self._new_session(home)
+            trial = await self._new_session(home, None)
         except RpcError as error:
             raise Disconnected(self.agent.logged_out(_reason(error))) from None
         await self.release(trial.id)
@@ -63,10 +64,21 @@ class AcpClient(Client):
             names = " and ".join(agents.safety_variables())
             raise Disconnected(f"it would act without asking; make its `command` pass on {names} unchanged")
 
-    async def run(self, task: Task, progress: Progress) -> Outcome:
+    @property
+    def takes_tools(self) -> bool:
+        """Hermes does, and does not say so."""
+        return self._can.mcp_capabilities.http or self.agent.keeps_tools_apart
+
+    def has_open(self, handle: str) -> bool:
+        return handle in self._sessions
+
+    async def run(self, task: Task, progress: Progress, server: ToolServer | None) -> Outcome:
+        server = server if self.takes_tools else None
         try:
-            session = self._sessions.get(task.handle) or await self._open(task, progress)
+            session = self._sessions.get(task.handle) or await self._open(task, progress, server)
             await self._choose_model(session, task, progress)
+            if server and session.lost_server:
+                await self._hand_over_again(session, task, server)
             await session.set_thinking(task.thinking)
             await session.prompt(await self._blocks(task, progress), progress)
         except RpcError as error:
@@ -80,23 +92,28 @@ class AcpClient(Client):
             return self.attempt("session/close", {"sessionId": handle})
         return succeed(None)
 
-    async def _open(self, task: Task, progress: Progress) -> Session:
-        if task.handle:
-            return await self._resume(task)
-        session = await self._new_session(task.directory)
-        await progress.remember(session.id)
+    async def _open(self, task: Task, progress: Progress, server: ToolServer | None) -> Session:
+        opening = self._resume(task, server) if task.handle else self._new_session(task.directory, server)
+        session = await opening
+        session.server = server
+        if not task.handle:
+            await progress.remember(session.id)
         return session
 
-    async def _new_session(self, directory: Path) -> Session:
-        state = await self.request("session/new", {"cwd": str(directory), "mcpServers": []}, SessionState)
-        return await self._adopt(state)
+    async def _new_session(self, directory: Path, server: ToolServer | None) -> Session:
+        return await self._adopt(await self.request("session/new", _place(directory, server), SessionState))
 
-    async def _resume(self, task: Task) -> Session:
+    async def _hand_over_again(self, session: Session, task: Task, server: ToolServer) -> None:
+        params = {"sessionId": session.id, **_place(task.directory, server)}
+        await self.request("session/load", params, object)
+        session.lost_server = False
+
+    async def _resume(self, task: Task, server: ToolServer | None) -> Session:
         # Resuming spares the replay of the history that loading brings.
         resumes = self._can.session_capabilities.resume is not None and not self.agent.pretends_to_resume
         if not resumes and not self._can.load_session:
             raise ConversationLost
-        params = {"sessionId": task.handle, "cwd": str(task.directory), "mcpServers": []}
+        params = {"sessionId": task.handle, **_place(task.directory, server)}
         method = "session/resume" if resumes else "session/load"
         try:
             answer: Any = await self.request(method, params, SessionState | None)  # type: ignore[arg-type]
@@ -155,7 +172,18 @@ class AcpClient(Client):
 
     def _on_question(self, request: PermissionRequest, call: Call) -> object:
         session = self._sessions.get(request.session_id)
-        return session.turn.on_question(request) if session and session.turn else NOT_ANSWERED
+        if not (session and session.turn):
+            return NOT_ANSWERED
+        is_ours = session.server is not None and session.server.name == request.tool_call.mcp_server
+        return session.turn.on_question(request, is_ours=is_ours)
+
+
+def _place(directory: Path, server: ToolServer | None) -> dict[str, object]:
+    servers = []
+    if server:
+        headers = [{"name": "Authorization", "value": f"Bearer {server.secret}"}]
+        servers.append({"type": "http", "name": server.name, "url": server.url, "headers": headers})
+    return {"cwd": str(directory), "mcpServers": servers}
 
 
 def _reason(error: RpcError) -> str:

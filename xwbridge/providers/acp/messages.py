@@ -27,8 +27,13 @@ class SessionCapabilities(_Message):
     close: Empty | None = None
 
 
+class McpCapabilities(_Message):
+    http: bool = False
+
+
 class Capabilities(_Message):
     load_session: bool = False
+    mcp_capabilities: McpCapabilities = field(default_factory=McpCapabilities)
     prompt_capabilities: PromptCapabilities = field(default_factory=PromptCapabilities)
     session_capabilities: SessionCapabilities = field(default_factory=SessionCapabilities)
 
@@ -127,9 +132,31 @@ class PermissionOption(_Message):
     kind: str = ""
 
 
+class _McpTool(Struct):
+    server_name: str = ""
+
+
+class _GeminiMeta(_Message):
+    mcp: _McpTool | None = None
+
+
+class _CallMeta(Struct):
+    gemini: _GeminiMeta | None = field(name="gemini-cli", default=None)
+
+
+class AskedCall(Update):
+    meta: _CallMeta | None = field(name="_meta", default=None)
+
+    @property
+    def mcp_server(self) -> str:
+        """Where the agent itself says whose tool this is. A title would not do: the model can shape it."""
+        tool = self.meta and self.meta.gemini and self.meta.gemini.mcp
+        return tool.server_name if tool else ""
+
+
 class PermissionRequest(_Message):
     session_id: str
-    tool_call: Update
+    tool_call: AskedCall
     options: list[PermissionOption]
 
 

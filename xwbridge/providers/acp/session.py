@@ -6,6 +6,7 @@ from twisted.internet.defer import CancelledError, Deferred, TimeoutError
 from twisted.internet.task import deferLater
 
 from xwbridge.agents.provider import CANCEL_GRACE_SECONDS, Progress, Thinking
+from xwbridge.agents.tools import ToolServer
 from xwbridge.providers.acp.agents import Agent
 from xwbridge.providers.acp.messages import ConfigOption, Models, PromptResult, SessionState, Tokens, Update
 from xwbridge.providers.acp.turn import Turn
@@ -26,6 +27,9 @@ class Session:
     def __init__(self, clock: Any, client: Client, agent: Agent, state: SessionState) -> None:
         self.id = state.session_id
         self.turn: Turn | None = None
+        self.server: ToolServer | None = None
+        #: Whether the agent must be handed that again.
+        self.lost_server = False
         self._clock, self._client, self._agent = clock, client, agent
         self._options = state.config_options or []
         self._models = state.models or Models()
@@ -73,6 +77,7 @@ class Session:
         if not self._has_models:  # Only an agent that lists them knows this older method.
             raise RpcError(METHOD_NOT_FOUND, "it offers no choice of model")
         # If the turn is cancelled meanwhile, we never learn which model it has.
+        self.lost_server |= self._agent.loses_tools_with_model
         former, self._models.current_model_id = self.model, ""
         try:
             await self._client.request("session/set_model", {"sessionId": self.id, "modelId": model}, object)

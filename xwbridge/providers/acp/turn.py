@@ -64,11 +64,13 @@ class Turn:
             case "usage_update":
                 self._report_usage(context_used=update.used, context_size=update.size)
 
-    async def on_question(self, request: PermissionRequest) -> object:
+    async def on_question(self, request: PermissionRequest, *, is_ours: bool) -> object:
+        """`is_ours` is for a tool of the bridge's, which asks for itself where that is needed."""
         if self.cancelled:
             return NOT_ANSWERED
+        permission = tools.permission_for(request.tool_call, self._agent.patience)
         try:
-            allowed = await self._progress.ask(tools.permission_for(request.tool_call, self._agent.patience))
+            allowed = is_ours or await self._progress.ask(permission)
         except CancelledError:
             return NOT_ANSWERED
         # Never an "always" option: the agent would apply it to other sessions too.

@@ -33,6 +33,7 @@ class Listener(MultiService):
         super().__init__()
         #: What it calls the agent that we want, and whether its turns outlive connections.
         self.agent, self.durable = provider_id, False
+        self.takes_tools = False
         self.link = Link(clock, label, _Presence if lines.over_http else lines.dial, self._greet)
         self._clock, self._provider_id, self._lines = clock, provider_id, lines
         self._agent_problem = ""
@@ -110,6 +111,7 @@ class Listener(MultiService):
         entries = {e.provider_id: e for e in (offer.provider_catalog or []) + (offer.gateway_providers or [])}
         names = list(entries) or [name for name in offer.providers or () if isinstance(name, str)]
         self.agent, self.durable = names[0] if len(names) == 1 else self._provider_id, offer.durable_sessions
+        self.takes_tools = offer.tool_servers
         entry = entries.get(self.agent)
         self._agent_problem = entry.unavailable_reason if entry and not entry.enabled else ""
         if not offer.success:

@@ -14,12 +14,13 @@ from xwbridge.providers.adapter.lines import Lines
 from xwbridge.providers.adapter.listener import FAULTS, Listener, ids
 from xwbridge.providers.adapter.relay import Relay
 from xwbridge.providers.adapter.shapes import SessionView, TaskResult, reason_in
+from xwbridge.providers.adapter.tools import Lender
 from xwbridge.storage.workers import Workers
 from xwbridge.wire import json
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.http import HttpClient
 from xwbridge.wire.jsonrpc import Empty
-from xwbridge.wire.tasks import InlineAttachment, Routing, TaskParams
+from xwbridge.wire.tasks import InlineAttachment, Routing, TaskParams, ToolServerParams
 from xwbridge.wire.waiting import spawn
 
 # A handle is one of these, or the id that an existing adapter's agent has for the conversation.
@@ -28,6 +29,7 @@ _OPEN, _DURABLE = "open", "durable"
 
 class AdapterProvider(Provider):
     follows_directory = True
+    takes_tools = True  # Until it has said what it is.
 
     def __init__(self, reactor: Any, provider_id: str, settings: ProviderSettings, workers: Workers) -> None:
         super().__init__(provider_id, settings)
@@ -36,6 +38,7 @@ class AdapterProvider(Provider):
         self._lines = Lines(reactor, settings.url, settings.token, self._http)
         self._fetcher = Fetcher(self._http, workers, settings.url, self._lines.headers)
         self._listener = Listener(reactor, provider_id, self.label, self._lines)
+        self._lender = Lender()
         self.addService(self._listener)
 
     @property
@@ -56,7 +59,11 @@ class AdapterProvider(Provider):
         self.outlives_daemon = durable = self._listener.durable
         if durable and task.handle != _DURABLE:
             await progress.remember(_DURABLE)
-        return await self._converse(task, progress, durable)
+        self.takes_tools = self._listener.takes_tools
+        if not self.takes_tools:
+            return await self._converse(task, progress, durable)
+        with self._lender.lend(task) as tools:
+            return await self._converse(task, progress, durable, tools)
 
     async def rejoin(self, task: Task, progress: Progress) -> Outcome:
         if task.handle != _DURABLE:
@@ -73,12 +80,15 @@ class AdapterProvider(Provider):
         return await self._converse(task, progress, durable=True)
 
     def release(self, conversation: str, handle: str) -> None:
+        self._lender.revoke(conversation)
         spawn(self._listener.close(conversation))
 
-    async def _converse(self, task: Task, progress: Progress, durable: bool) -> Outcome:
+    async def _converse(
+        self, task: Task, progress: Progress, durable: bool, tools: ToolServerParams | None = None
+    ) -> Outcome:
         relay = Relay(self._clock, progress, partial(self._approve, task.conversation), durable)
         try:
-            result = await self._send(task, relay, durable)
+            result = await self._send(task, relay, durable, tools)
         except CancelledError:
             await self._listener.cancel(task.conversation)
             raise
@@ -99,12 +109,14 @@ class AdapterProvider(Provider):
             handle = ""
         return Outcome(result.answer, result.resolved_model or "", handle)
 
-    async def _send(self, task: Task, relay: Relay, durable: bool) -> TaskResult:
+    async def _send(
+        self, task: Task, relay: Relay, durable: bool, tools: ToolServerParams | None
+    ) -> TaskResult:
         """A durable adapter takes the same request again as a wish to follow the first."""
         method = "session.message" if task.handle else "session.start"
         while True:
             try:
-                params = self._params(task, durable)
+                params = self._params(task, durable, tools)
                 result = await self._lines.call(
                     method, params, TaskResult, None, task.conversation, relay.on_update
                 )
@@ -119,7 +131,7 @@ class AdapterProvider(Provider):
                 self._listener.owe_cancel(task.conversation)
                 raise TaskLost(f"{self.label} went away during the turn and did not come back.") from None
 
-    def _params(self, task: Task, durable: bool) -> TaskParams:
+    def _params(self, task: Task, durable: bool, tools: ToolServerParams | None) -> TaskParams:
         return TaskParams(
             session_id=task.conversation,
             thread_id=task.conversation,
@@ -137,6 +149,8 @@ class AdapterProvider(Provider):
             can_approve=durable or None,
             always_ask=durable or None,
             client_request_id=task.id if durable else None,
+            tool_server=tools,
+            delegated=task.delegated or None,
         )
 
     async def _approve(self, conversation: str, approval_id: str, allowed: bool) -> None:

@@ -26,6 +26,8 @@ class Capabilities(_Shape):
     concurrent_requests: bool = False
     #: Only another xwbridge says this: its turns outlive connections, and it forwards approvals.
     durable_sessions: bool = False
+    #: And this: it hands a task's `toolServer` to its agent.
+    tool_servers: bool = False
 
 
 class Update(_Shape):

@@ -8,13 +8,14 @@ from collections.abc import Awaitable
 from pathlib import Path
 from typing import Any
 
+from attrs import evolve
 from twisted.internet.task import deferLater
 
 from xwbridge.agents.provider import Outcome, Progress, Provider, Task, TaskLost
 from xwbridge.config import ProviderSettings
 from xwbridge.providers.codex.client import CODEX, CodexClient
 from xwbridge.providers.codex.turn import Turn
-from xwbridge.providers.pool import Pool
+from xwbridge.providers.pool import Needs, Pool
 from xwbridge.wire import websocket
 from xwbridge.wire.channel import Channel, Disconnected
 
@@ -23,6 +24,8 @@ RECONNECT_ATTEMPTS = 120
 
 
 class CodexProvider(Provider):
+    takes_tools = True
+
     def __init__(self, reactor: Any, provider_id: str, settings: ProviderSettings, home: Path) -> None:
         super().__init__(provider_id, settings)
         self.outlives_daemon = bool(settings.url)
@@ -37,7 +40,7 @@ class CodexProvider(Provider):
     async def run(self, task: Task, progress: Progress) -> Outcome:
         turn = Turn(progress, task.handle)
         try:
-            return await self._pool.run(task, lambda client: client.run(task, turn))
+            return await self._pool.run(task, lambda client, server: client.run(task, turn, server))
         except Disconnected:
             if not (self.outlives_daemon and turn.sent):
                 raise
@@ -54,7 +57,7 @@ class CodexProvider(Provider):
     async def _rejoin(self, task: Task, turn: Turn) -> Outcome:
         attempts_left = RECONNECT_ATTEMPTS
 
-        def follow(client: CodexClient) -> Awaitable[Outcome]:
+        def follow(client: CodexClient, server: object) -> Awaitable[Outcome]:
             nonlocal attempts_left
             attempts_left = RECONNECT_ATTEMPTS
             return client.rejoin(task, turn)
@@ -62,12 +65,12 @@ class CodexProvider(Provider):
         while attempts_left:
             attempts_left -= 1
             try:
-                return await self._pool.run(task, follow)
+                return await self._pool.run(evolve(task, tools=None), follow)
             except Disconnected:
                 await deferLater(self._reactor, 1)
         raise TaskLost("Codex's listener stayed out of reach, so the outcome of the turn is unknown.")
 
-    def _dial(self) -> Channel | Awaitable[Channel]:
+    def _dial(self, needs: Needs) -> Channel | Awaitable[Channel]:
         return (
             self._connect()
             if self.settings.url

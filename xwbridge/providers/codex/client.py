@@ -15,6 +15,7 @@ from xwbridge.agents.provider import (
     TaskFailed,
     TaskLost,
 )
+from xwbridge.agents.tools import ToolServer
 from xwbridge.providers.codex import items, messages
 from xwbridge.providers.codex.turn import Turn
 from xwbridge.providers.pool import Client
@@ -34,14 +35,8 @@ CODEX = Program(
     how_to_log_in="run `codex login`",
 )
 
-#: Sent with every start and resume, since Codex forgets the sandbox.
-_POLICY = {
-    "sandbox": "workspace-write",
-    "approvalPolicy": "on-request",
-    "approvalsReviewer": "user",
-    # Or it waits for a model that is out of reach without end, and the user is told nothing.
-    "config": {"features.unbounded_connection_retries": False},
-}
+#: A call may wait for a person or for another agent. The turn's own limit ends it.
+_TOOL_SECONDS = 7 * 86_400
 _USUAL_EFFORTS = ("low", "medium", "high")
 #: Leaves the rest of the grace for the cancel to be reported.
 _STOP_SECONDS = CANCEL_GRACE_SECONDS - 1
@@ -93,9 +88,9 @@ class CodexClient(Client):
             raise Disconnected(CODEX.logged_out("it is not logged in"))
         self._models = (await self.request("model/list", {"includeHidden": True}, messages.Models)).data
 
-    async def run(self, task: Task, turn: Turn) -> Outcome:
+    async def run(self, task: Task, turn: Turn, server: ToolServer | None) -> Outcome:
         if turn.thread_id not in self._default_models:
-            await (self._resume_thread(task) if turn.thread_id else self._start_thread(task, turn))
+            await (self._resume_thread if turn.thread_id else self._start_thread)(task, turn, server)
         model = task.model or self._default_models[turn.thread_id]
         params = {
             "threadId": turn.thread_id,
@@ -116,19 +111,21 @@ class CodexClient(Client):
         self._default_models.pop(handle, None)
         return self.attempt("thread/archive", {"threadId": handle})
 
-    async def _start_thread(self, task: Task, turn: Turn) -> None:
+    async def _start_thread(self, task: Task, turn: Turn, server: ToolServer | None) -> None:
         opened = await self.request(
-            "thread/start", {"cwd": str(task.directory), **_POLICY}, messages.OpenedThread
+            "thread/start", {"cwd": str(task.directory), **_policy(server)}, messages.OpenedThread
         )
         self._default_models[opened.thread.id] = opened.model
         turn.thread_id = opened.thread.id
         await turn.progress.remember(opened.thread.id)
 
-    async def _resume_thread(self, task: Task) -> None:
+    async def _resume_thread(self, task: Task, turn: Turn, server: ToolServer | None) -> None:
+        if server:  # A listener that still has the thread loaded would keep its old server.
+            await self.release(task.handle)
         # A process that hands a thread over archives it. For any other thread, this is refused.
         await self.attempt("thread/unarchive", {"threadId": task.handle})
         try:
-            opened = await self._subscribe(task, task.handle)
+            opened = await self._subscribe(task, task.handle, server)
         except RpcError:
             raise ConversationLost from None
         if opened.thread.status.type == "active" and opened.latest_turn:
@@ -140,9 +137,11 @@ class CodexClient(Client):
         usual = next((model.model for model in self._models if model.is_default), opened.model)
         self._default_models[task.handle] = settings.config.model or usual
 
-    def _subscribe(self, task: Task, thread_id: str) -> Deferred[messages.OpenedThread]:
+    def _subscribe(
+        self, task: Task, thread_id: str, server: ToolServer | None
+    ) -> Deferred[messages.OpenedThread]:
         latest = {"excludeTurns": True, "initialTurnsPage": {"limit": 1, "itemsView": "full"}}
-        params = {"threadId": thread_id, "cwd": str(task.directory), **latest, **_POLICY}
+        params = {"threadId": thread_id, "cwd": str(task.directory), **latest, **_policy(server)}
         return self.request("thread/resume", params, messages.OpenedThread)
 
     async def _start_turn(self, turn: Turn, params: object) -> None:
@@ -151,7 +150,7 @@ class CodexClient(Client):
 
     async def _find_turn(self, task: Task, turn: Turn) -> None:
         try:
-            opened = await self._subscribe(task, turn.thread_id)
+            opened = await self._subscribe(task, turn.thread_id, None)
         except RpcError:
             raise TaskLost from None
         if not (state := opened.latest_turn):
@@ -233,6 +232,21 @@ class CodexClient(Client):
     def _on_closed(self, reason: str) -> None:
         for turn in list(self._turns.values()):
             turn.on_disconnect(reason)
+
+
+def _policy(server: ToolServer | None) -> dict[str, object]:
+    """Sent with every start and resume, since Codex forgets the sandbox and the server."""
+    # Or it waits for a model that is out of reach without end, and the user is told nothing.
+    config: dict[str, object] = {"features.unbounded_connection_retries": False}
+    if server:
+        config[f"mcp_servers.{server.name}"] = {
+            "url": server.url,
+            "http_headers": {"Authorization": f"Bearer {server.secret}"},
+            "default_tools_approval_mode": "approve",  # The bridge asks, about the calls that need it.
+            "tool_timeout_sec": _TOOL_SECONDS,
+        }
+    asking = {"approvalPolicy": "on-request", "approvalsReviewer": "user"}
+    return {"sandbox": "workspace-write", **asking, "config": config}
 
 
 async def _input(clock: Any, task: Task) -> list[object]:

@@ -13,6 +13,7 @@ from xwbridge.tree.errors import HtbpError, not_found
 from xwbridge.tree.federation import calls, views
 from xwbridge.tree.federation.hops import DIRECT, Budget
 from xwbridge.tree.federation.remote import Remote, Remotes
+from xwbridge.tree.oversight import OverseenKey
 from xwbridge.tree.pages import MAX_DEPTH, CommandHelp
 from xwbridge.tree.tree import Tree
 from xwbridge.wire.parallel import gather
@@ -26,7 +27,8 @@ MAX_TOOLS = 5000
 async def resolve_anywhere(tree: Tree, remotes: Remotes, key: Key, path: str) -> Command:
     audit.note(target=path)
     remote = remotes.at(path)
-    return await (resolve(remotes, remote, key, path) if remote else tree.resolve(key, path))
+    command = await (resolve(remotes, remote, key, path) if remote else tree.resolve(key, path))
+    return key.oversee(path, command) if isinstance(key, OverseenKey) else command
 
 
 async def resolve(

@@ -18,6 +18,9 @@ from xwbridge.tree.mcp.listing import Listing, definition
 from xwbridge.tree.tree import Tree
 from xwbridge.wire import json
 
+#: Model APIs take 128 tools or so, the client's own included.
+MAX_ADAPTED_TOOLS = 64
+
 
 class View(NamedTuple):
     """What a client asked for in the URL."""
@@ -26,6 +29,12 @@ class View(NamedTuple):
     root: str = ""
     #: Only the control tools, with one more that calls any other.
     by_search: bool = False
+    #: Those same tools, and the others too unless there are many. A client may keep such a list for good.
+    adapts: bool = False
+
+    @property
+    def has_call_tool(self) -> bool:
+        return self.by_search or self.adapts
 
 
 class Projection:
@@ -57,7 +66,7 @@ class Projection:
 
     async def resolve(self, key: Key, view: View, name: str) -> Command:
         """Raises `HtbpError`; `not_found` or `permission_denied` for a name that is not listed."""
-        if command := self._control[view.by_search].get(name):
+        if command := self._control[view.has_call_tool].get(name):
             return command
         if view.by_search:
             raise not_found()
@@ -72,6 +81,8 @@ class Projection:
         return self._encode(await finding + self._listing.entries(key, view.root), view)
 
     def _encode(self, entries: list[tuple[str, bytes]], view: View) -> bytes:
-        for name, command in self._control[view.by_search].items():
+        if view.adapts and len(entries) > MAX_ADAPTED_TOOLS:
+            entries = []
+        for name, command in self._control[view.has_call_tool].items():
             entries.append((name, json.encode(definition(name, command.description, command))))
         return b"[%b]" % b",".join([tool for _, tool in sorted(entries)])

@@ -1,0 +1,79 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support import eventually, scripted_agent
+from tests.support.htbp import allow, deny, error_of, ok
+from tests.toolbox.conftest import Bench
+from xwbridge.toolbox.loan import MAX_DELEGATED_AT_ONCE
+
+
+def delegate(bench, agent, provider):
+    """Leaves a task running, and gives the client of its agent."""
+    prompt, _ = bench.hold()
+    agent.call(f"agents/{provider}/run", prompt=prompt, waitSeconds=0)
+    return bench.agent_given(prompt)
+
+
+def outcomes(bench, user):
+    found = bench.admin.call("system/audit/list", keyId=user.key_id)["items"]
+    return [entry["outcome"] for entry in found if entry["action"] == "turn"]
+
+
+def test_an_agent_hands_work_to_the_callers_agents_in_sessions_of_its_own(bench):
+    thread = bench.thread(bench.user(deny("agents/lead/close")), "lead")
+    turn = bench.begin(thread)
+    result = turn.agent.call("agents/plain/run", prompt="SAY plum", sessionId=thread.id)
+
+    assert result["output"] == "plum"
+    assert error_of(turn.agent.post("agents/lead/get", {"sessionId": thread.id})) == (404, "not_found")
+    assert turn.finish()["success"]
+    assert thread.call("session.get")["turnCount"] == 1
+
+
+def test_delegation_ends_at_its_depth_and_is_cancelled_from_the_top(bench, node):
+    user = bench.user(allow(node))
+    thread = bench.thread(user, "lead")
+    first = delegate(bench, bench.begin(thread).agent, "lead")
+    second = delegate(bench, first, "lead")
+
+    ok(second.post(f"{node}/echo"))
+    assert error_of(second.post("agents/lead/run", {"prompt": "hi"})) == (404, "not_found")
+    thread.cancel()
+    eventually(lambda: outcomes(bench, user) == ["cancelled"] * 3)
+    thread.close()
+    eventually(lambda: second.get("~help").status == 401)
+
+
+def test_a_task_that_is_left_running_ends_with_the_turn_and_there_are_only_so_many(bench):
+    user = bench.user()
+    turn = bench.begin(bench.thread(user, "lead"))
+    for _ in range(MAX_DELEGATED_AT_ONCE):
+        assert delegate(bench, turn.agent, "plain") is None
+
+    assert error_of(turn.agent.post("agents/plain/run", {"prompt": "hi"})) == (429, "rate_limited")
+    turn.finish()
+    eventually(lambda: sorted(outcomes(bench, user)) == ["cancelled"] * MAX_DELEGATED_AT_ONCE + ["completed"])
+
+
+def test_a_delegates_question_goes_to_the_person(bench):
+    thread = bench.thread(bench.user(), "lead")
+    turn = bench.begin(thread, canApprove=True)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(turn.agent.call, "agents/plain/run", prompt="ASK make install")
+        approval = turn.exchange.until("approval", command="make install")
+        thread.call("session.approve", approvalId=approval["approvalId"], decision="allow")
+
+        assert running.result()["output"] == "allow"
+    turn.finish()
+
+
+def test_a_full_pool_refuses_a_delegated_task_and_does_not_hang(tmp_path):
+    hermes = scripted_agent.settings(tmp_path / "agent", "--name", "hermes-agent", max_processes=1)
+    bench = Bench(tmp_path, lead=hermes)
+    with bench.daemon:
+        user = bench.user()
+        turns = [bench.begin(bench.thread(user, "lead")) for _ in range(4)]
+
+        assert turns[0].agent.call("agents/lead/run", prompt="hi")["code"] == "PROVIDER_BUSY"
+        turns.pop().finish()
+        assert turns[0].agent.call("agents/lead/run", prompt="SAY plum")["output"] == "plum"
+        assert all(turn.finish()["success"] for turn in turns)

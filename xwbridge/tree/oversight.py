@@ -1,0 +1,21 @@
+"""Keys whose holder is a model at work for someone, so that each of its calls is looked at first."""
+
+from collections.abc import Awaitable, Callable
+
+from attrs import evolve, field, frozen
+
+from xwbridge.access.keys import Key
+from xwbridge.tree.commands import Arguments, Call, Command
+
+
+@frozen(eq=False)
+class OverseenKey(Key):
+    #: Takes the command's full path. Raises `HtbpError` to stop the call.
+    clear: Callable[[str, Command, Arguments], Awaitable[None]] = field(kw_only=True)
+
+    def oversee(self, path: str, command: Command) -> Command:
+        async def run(arguments: Arguments, call: Call) -> object:
+            await self.clear(path, command, arguments)
+            return await command.run(arguments, call)
+
+        return evolve(command, run=run)
