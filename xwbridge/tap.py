@@ -62,6 +62,7 @@ from xwbridge.nodes.plugin.tools import tool_kind
 from xwbridge.nodes.remote import remote_kind
 from xwbridge.nodes.skillhub.handler import skillhub_kind
 from xwbridge.observe.lag import LagProbe
+from xwbridge.observe.memory import Collector
 from xwbridge.providers import known
 from xwbridge.providers.acp import AcpProvider
 from xwbridge.providers.adapter import AdapterProvider
@@ -239,7 +240,7 @@ class _Wiring:
             replica.deposed.listen(lambda _: self.daemon.restart())
         self.replicas = Replicas(reactor, self.cluster)
         self.trail = AuditTrail(reactor, database)
-        self._run(self.cluster, self.trail, LagProbe(reactor))
+        self._run(self.cluster, self.trail, LagProbe(reactor), Collector(reactor))
 
     def open_storage(self) -> None:
         reactor, database, vault, tunables = self.reactor, self.database, self.vault, self.live.current

@@ -1,0 +1,41 @@
+"""Collects garbage when memory has grown.
+
+Python collects by the number of new objects. A few large prompts or bodies in dead cycles, such as
+any failure's traceback makes, could reach gigabytes first.
+"""
+
+import ctypes
+import gc
+import mmap
+from pathlib import Path
+from typing import Any
+
+from twisted.application.internet import TimerService
+
+LOOK_SECONDS = 0.25
+#: The growth that brings a collection is the larger of these, so its cost stays in proportion.
+GROWTH_BYTES, GROWTH_SHARE = 64 << 20, 0.25
+# Only glibc has it, and only glibc holds on to large blocks that were freed.
+_trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda padding: None)
+
+
+class Collector(TimerService):
+    def __init__(self, clock: Any) -> None:
+        super().__init__(LOOK_SECONDS, self._look)
+        self.clock = clock
+        self._lowest = _resident_bytes()
+
+    def _look(self) -> None:
+        try:
+            resident = _resident_bytes()
+            if resident - self._lowest > max(GROWTH_BYTES, self._lowest * GROWTH_SHARE):
+                gc.collect()
+                _trim(0)
+                self._lowest = _resident_bytes()
+        except OSError:  # No descriptor is free just now.
+            return
+        self._lowest = min(self._lowest, resident)
+
+
+def _resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
