@@ -69,14 +69,16 @@ def cramped(tmp_path_factory):
         yield daemon
 
 
-def test_more_slow_strangers_than_descriptors_keep_no_client_out(cramped):
+@pytest.mark.parametrize("rest", [b"", b"Transfer-Encoding: chunked\r\n\r\n"])
+def test_more_slow_strangers_than_descriptors_keep_no_client_out(cramped, rest):
     with ExitStack() as stack:
         client = stack.enter_context(App(cramped).socket())
         for _ in range(40):
             for _ in range(10):
                 stranger = stack.enter_context(socket.create_connection(("127.0.0.1", cramped.port)))
-                stranger.sendall(b"GET / HTTP/1.1\r\n")
+                stranger.sendall(b"GET / HTTP/1.1\r\n" + rest)
             assert cramped.http("POST", "/acp/rpc", CAPABILITIES).status == 200
+            assert cramped.http("GET", "/livez", key=None).status == 200
         client.send(json.dumps(CAPABILITIES))
         assert json.loads(client.recv(20))["ok"]
     assert "EMFILE" not in cramped.log

@@ -84,7 +84,8 @@ class Request(http.Request):
             self._admit()
             if length and length > self.max_body:
                 raise self._too_large()
-            self._take_seat()
+            if self.max_body:  # Or a stranger could hold a seat by never ending an empty body.
+                self._take_seat()
         except Refusal as refusal:
             self._refusal = refusal
             if length != 0:
@@ -103,7 +104,6 @@ class Request(http.Request):
                     self.site.scales.note(self.channel, self.owner, len(data))
 
     def requestReceived(self, command: bytes, path: bytes, version: bytes) -> None:
-        self.site.door.lift_deadline(self.channel.visit)
         self.unfinished_bytes = 0
         serving = audit.current.set(self.entry)
         if self.entry.key_id and not self.entry.outcome:
@@ -111,6 +111,9 @@ class Request(http.Request):
         try:
             if self._refusal:
                 raise self._refusal
+            if not self.max_body:
+                self._take_seat()
+            self.site.door.lift_deadline(self.channel.visit)
             # A body can be kept trickling for days, past the revocation of its key.
             if self._received and hasattr(self, "key") and self.site.keyring.when_changed(self.key).fired:
                 self._authenticate()
