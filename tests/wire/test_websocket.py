@@ -2,6 +2,7 @@
 
 import json
 import random
+import ssl
 import threading
 import time
 
@@ -10,9 +11,12 @@ import pytest_twisted
 from twisted.internet import reactor
 from twisted.internet.defer import DeferredQueue
 from websockets.frames import Frame, Opcode
+from websockets.sync import client as sync
 from websockets.sync.server import serve
 
 from tests.support.app import App, envelope
+from tests.support.certificates import self_signed
+from tests.support.daemon import APP_KEY, Daemon
 from xwbridge.wire.internals.sockets import unsent_bytes
 from xwbridge.wire.websocket import FRAGMENT_BYTES, connect
 
@@ -63,8 +67,28 @@ def test_a_request_may_be_cut_anywhere_and_have_a_ping_between_its_fragments(bri
         assert json.loads(client.recv(20))["id"] == "流式" * 9
 
 
+def ask_for_a_long_answer_and_then_another(client):
+    for name in (LONG.decode(), "next"):
+        client.send(json.dumps(envelope("acp.capabilities", {}) | {"id": name}))
+        assert json.loads(client.recv(20))["id"] == name
+
+
 def test_a_long_answer_arrives_whole_and_the_socket_reads_on(bridge):
     with App(bridge).socket() as client:
-        for name in (LONG.decode(), "next"):
-            client.send(json.dumps(envelope("acp.capabilities", {}) | {"id": name}))
-            assert json.loads(client.recv(20))["id"] == name
+        ask_for_a_long_answer_and_then_another(client)
+
+
+def test_a_long_answer_arrives_whole_over_tls(tmp_path):
+    pem, daemon = self_signed(tmp_path), Daemon(tmp_path)
+    try:
+        daemon.start(f"ssl:0:interface=127.0.0.1:privateKey={pem}")
+        with sync.connect(
+            f"wss://localhost:{daemon.port}/acp",
+            ssl=ssl.create_default_context(cafile=pem),
+            additional_headers={"Authorization": f"Bearer {APP_KEY}"},
+            max_size=None,
+            proxy=None,
+        ) as client:
+            ask_for_a_long_answer_and_then_another(client)
+    finally:
+        daemon.__exit__()

@@ -19,9 +19,7 @@ from xwbridge.agents.journal import Journal, Write
 from xwbridge.storage.database import Database
 from xwbridge.storage.schema.sessions import updates
 from xwbridge.wire import json
-
-#: Leaves room, within the 50 ms that text may be held, for the commit.
-MERGE_SECONDS = 0.045
+from xwbridge.wire.gather import until_beat
 
 Words = type[Text] | type[Reasoning]
 
@@ -40,7 +38,7 @@ class Merger:
 
     def call_soon(self, release: Callable[[], None]) -> None:
         if not self._due:
-            self._clock.callLater(MERGE_SECONDS, self._tick)
+            self._clock.callLater(until_beat(self._clock.seconds()), self._tick)
         self._due[release] = None
 
     def _tick(self) -> None:

@@ -18,6 +18,7 @@ from twisted.internet.ssl import optionsForClientTLS
 from xwbridge import __version__
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected
 from xwbridge.wire.framing import TooLong
+from xwbridge.wire.gather import Gatherer
 from xwbridge.wire.internals.sockets import unsent_bytes, write_promptly
 from xwbridge.wire.internals.websocket import LeanServerWebSocket, LeanWebSocket, options_of
 from xwbridge.wire.stall import SocketChannel
@@ -25,8 +26,6 @@ from xwbridge.wire.stall import SocketChannel
 _USER_AGENT = f"xwbridge/{__version__}"
 CONNECT_SECONDS = 10
 PING_SECONDS = 30
-#: After this many small reads in quick succession, a socket is read only once in each such pause.
-_BUSY_READS, _SMALL_READ_BYTES, _GATHER_SECONDS = 8, 16 << 10, 0.003
 #: A longer message leaves in fragments, each framed and masked only when the socket has room for it.
 FRAGMENT_BYTES = 256 << 10
 _CONTINUATION, _TEXT = 0, 1
@@ -183,21 +182,19 @@ class _ClientProtocol(_Protocol, WebSocketClientProtocol):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.opened: Deferred[WebSocket] = Deferred(lambda _: self.transport.abortConnection())
-        self._last_read, self._quick_reads = 0.0, 0
+
+    def connectionMade(self) -> None:
+        self._gatherer = Gatherer(self.factory.reactor, self.transport)
+        super().connectionMade()
 
     def dataReceived(self, data: bytes) -> None:
-        """Waking up for each delta of a busy upstream costs more than handling it."""
-        now = self.factory.reactor.seconds()
-        self._quick_reads = self._quick_reads + 1 if now - self._last_read < _GATHER_SECONDS / 2 else 0
-        self._last_read = now
-        if self._quick_reads >= _BUSY_READS and len(data) < _SMALL_READ_BYTES:
-            self.transport.pauseProducing()
-            self.factory.reactor.callLater(_GATHER_SECONDS, self._read_on)
         super().dataReceived(data)
+        if self.channel and not self.inside_message:
+            self._gatherer.on_read(len(data))
 
-    def _read_on(self) -> None:
-        self._last_read = self.factory.reactor.seconds()
-        self.transport.resumeProducing()
+    def sendData(self, data: bytes, sync: bool = False, chopsize: int | None = None) -> None:
+        self._gatherer.on_send()
+        super().sendData(data)
 
     def onOpen(self) -> None:
         write_promptly(self.transport)
