@@ -120,7 +120,7 @@ class Agent:
     def answer(self, method, params):
         if method == "initialize":
             info = {"name": self.options.name, "version": "1"}
-            can = {"loadSession": not self.options.forgetful}
+            can = {"loadSession": not self.options.forgetful, "mcpCapabilities": {"http": self.options.mcp}}
             return {"protocolVersion": self.options.protocol, "agentInfo": info, "agentCapabilities": can}
         if method == "session/new":
             if (self.options.directory / "logged-out").exists():
@@ -244,4 +244,5 @@ if __name__ == "__main__":
     parser.add_argument("--name", default="scripted", help="what it calls itself in `initialize`")
     parser.add_argument("--protocol", type=int, default=1)
     parser.add_argument("--forgetful", action="store_true", help="it cannot load a session")
+    parser.add_argument("--mcp", action="store_true", help="it declares MCP over HTTP")
     Agent(parser.parse_args()).serve()

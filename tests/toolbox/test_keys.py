@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import eventually, free_port
+from tests.support import eventually, free_port, scripted_agent
 from tests.support.app import App, envelope
 from tests.support.cluster import Replicas
 from tests.support.daemon import ADMIN_KEY, APP_KEY
 from tests.support.htbp import ACTIONS, Client, allow, deny, error_of, http_tool, ok
 from tests.support.mcp import call_tool, projected, rpc
-from tests.support.processes import agents_of
+from tests.support.processes import agents_of, is_alive
 from tests.toolbox.conftest import Bench
 
 AUTO = "?mode=auto"
@@ -198,3 +198,17 @@ def test_among_replicas_the_owner_lends_and_a_revocation_anywhere_counts(tmp_pat
         admin.call("system/sk/delete", id=user.key_id)
         eventually(lambda: is_dead(turn.agent))
         turn.gate.touch()
+
+
+def test_an_unknown_agent_gets_a_process_for_each_session_and_an_idle_one_makes_room(tmp_path, upstream):
+    bench = Bench(tmp_path, lead=scripted_agent.settings(tmp_path / "agent", "--mcp", max_processes=2))
+    with bench.daemon:
+        bench.mount("tools", upstream)
+        threads = [bench.thread(bench.user(allow("tools")), "lead") for _ in range(3)]
+        pids = [json.loads(thread.send("INSPECT").text)["pid"] for thread in threads]
+        resumed = bench.begin(threads[0])
+
+        assert len(set(pids)) == 3
+        assert [is_alive(pid) for pid in pids] == [False, False, True]
+        ok(resumed.agent.post("tools/echo"))
+        resumed.finish()

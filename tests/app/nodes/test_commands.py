@@ -48,6 +48,7 @@ def test_a_deny_on_a_command_holds_for_the_apps_method_too(bridge):
     assert list(app.catalogue()) == ["second"]
     assert not app.thread("first").say("SAY no")["success"]
     assert thread.say("SAY yes")["success"]
+    assert not thread.close()["closed"]
 
 
 def test_a_long_task_can_be_left_running_and_cancelled(client):
