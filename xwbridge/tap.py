@@ -325,8 +325,7 @@ class _Wiring:
         self.routes |= self.tree_routes
 
     def lend_tools(self) -> None:
-        loans: Any = Loans(self.keyring)
-        settings = self.settings.agent_tools
+        loans, settings = Loans(self.keyring), self.settings.agent_tools
         site = Site(self.reactor, self.tree_routes, self.fallback, loans, Origins((), ""), settings.url)
         port = AgentPort(self.reactor, site, settings)
         self.toolbox = Toolbox(loans, self.rights, port.mcp_url, settings)
@@ -338,7 +337,6 @@ class _Wiring:
         workspaces = Workspaces(reactor, self.files, home, settings.workspace_roots, data_dir)
         artifacts = Artifacts(workspaces, self.files, PlacedBlobs(database, self.buckets.backends), data_dir)
         self.providers = {name: self._provider(name, workspaces.launch_directory) for name in self.wanted}
-        self.workspaces = workspaces
         runner = Runner(reactor, self.providers, workspaces, database, self.toolbox.offer)
         timeouts = Timeouts(settings.turn_timeout_seconds, settings.approval_timeout_seconds)
         self.sessions = Sessions(database, self.cluster, runner, artifacts, timeouts, self._drain_seconds)
@@ -360,7 +358,7 @@ class _Wiring:
         follower = Follower(database, results)
         tasks = Tasks(self.sessions, database, catalogue, follower)
         sessions = SessionMethods(self.sessions, database, follower, results)
-        desk = Desk(reactor, self.sessions, self.workspaces, follower, results)
+        desk = Desk(reactor, self.sessions, follower, results)
         dispatcher = Dispatcher(self.sessions, desk, self.replicas)
         for provider in providers:
             AgentNode(provider, dispatcher).declare_in(self.registry)

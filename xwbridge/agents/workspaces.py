@@ -79,10 +79,6 @@ class Workspaces:
             raise _unusable(error) from None
         return Workspace(directory, await self._next_tick(), saved)
 
-    def admits(self, requested: str) -> Deferred[bool]:
-        """Whether `open` would use this directory as it is."""
-        return self._workers.run(lambda: self._allowed(requested) is not None)
-
     async def require(self, name: str, requested: str, root: Path | None) -> None:
         """Raises `TaskFailed` unless `open` would give the very directory that is `requested`."""
 

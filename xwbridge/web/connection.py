@@ -6,7 +6,7 @@ from typing import Any
 
 from twisted.logger import Logger
 
-from xwbridge.access.keys import Keyring
+from xwbridge.access.keys import Authority
 from xwbridge.web.door import WAIT_SECONDS, Door, Visit
 from xwbridge.wire.internals.http_server import LeanChannel
 from xwbridge.wire.internals.sockets import switch_protocol, unsent_bytes, write_promptly
@@ -28,7 +28,7 @@ class Connection(LeanChannel):
     #: What the client had yet to read at its last deadline.
     _unread: float = math.inf
 
-    def __init__(self, door: Door, keyring: Keyring) -> None:
+    def __init__(self, door: Door, keyring: Authority) -> None:
         super().__init__()
         self.door, self._keyring = door, keyring
 

@@ -13,7 +13,7 @@ from twisted.internet.protocol import ServerFactory
 from twisted.web import http, resource
 from twisted.web.http import NO_CONTENT
 
-from xwbridge.access.keys import Key, Keyring
+from xwbridge.access.keys import Authority, Key
 from xwbridge.observe import audit, metrics
 from xwbridge.tree.errors import STATUS
 from xwbridge.web.connection import Connection
@@ -289,7 +289,7 @@ class Site(ServerFactory):
         reactor: Any,
         routes: Mapping[str, Resource],
         fallback: Resource,
-        keyring: Keyring,
+        keyring: Authority,
         origins: Origins,
         public_url: str,
     ) -> None:

@@ -93,11 +93,10 @@ def test_no_prompt_can_approve(client, reply):
 def test_it_runs_in_the_directory_that_is_named_or_not_at_all(client, tmp_path):
     project = str(client.daemon.directory / "projects" / "named")
     result = client.call("agents/first/run", prompt="hi", workingDirectory=project)
-    refusal = client.post("agents/first/run", {"prompt": "hi", "workingDirectory": str(tmp_path)})
+    refusal = client.call("agents/first/run", prompt="hi", workingDirectory=str(tmp_path))
 
     assert result["remoteWorkingDirectory"] == project
-    assert error_of(refusal) == (400, "invalid_argument")
-    assert "workspace_roots" in refusal.json["message"]
+    assert refusal["code"] == "WORKSPACE_REFUSED"
 
 
 def trail_of(daemon, reply):

@@ -10,7 +10,6 @@ from xwbridge.agents.records import Request, Result
 from xwbridge.agents.session import INTERRUPTED, Session
 from xwbridge.agents.sessions import Sessions
 from xwbridge.agents.turn import Turn, turn_id
-from xwbridge.agents.workspaces import Workspaces
 from xwbridge.app.catalogue import may_use
 from xwbridge.app.following import Follower
 from xwbridge.app.nodes.shapes import MAX_WAIT_SECONDS, Cancel, Close, Get, Order, Run
@@ -21,10 +20,8 @@ from xwbridge.tree.errors import denied, invalid, not_found
 
 
 class Desk:
-    def __init__(
-        self, clock: Any, sessions: Sessions, workspaces: Workspaces, follower: Follower, results: Results
-    ) -> None:
-        self._clock, self._sessions, self._workspaces = clock, sessions, workspaces
+    def __init__(self, clock: Any, sessions: Sessions, follower: Follower, results: Results) -> None:
+        self._clock, self._sessions = clock, sessions
         self._follower, self._results = follower, results
 
     async def take(self, provider_id: str, order: Order, call: Call) -> Fields:
@@ -49,9 +46,6 @@ class Desk:
         assert order.session_id
         if order.prompt.isspace():
             raise invalid("`prompt` is blank")
-        # The app's paths are on its own device, but this caller means the one that it names.
-        if order.working_directory and not await self._workspaces.admits(order.working_directory):
-            raise invalid("`workingDirectory` is not a directory under one of the bridge's `workspace_roots`")
         session = await self._sessions.open(call.key.owner, order.session_id, order.session_id)
         if session.state.turns and not may_use(call.key, session.state.provider):
             raise denied("This key may not use that session's agent")
@@ -63,6 +57,7 @@ class Desk:
             provider=provider_id,
             model=(order.model or "").strip(),
             directory=order.working_directory or "",
+            requires_directory=bool(order.working_directory),
             caller=call.key.loan.name if isinstance(call.key, AgentKey) else call.key.id,
             delegated=shift is not None,
         )
