@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from email.utils import formatdate
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from io import BytesIO
 from ipaddress import ip_address
 from typing import Any
@@ -166,7 +166,7 @@ class Request(http.Request):
         values = self.requestHeaders.getRawHeaders(name)
         return values[-1] if values else b""
 
-    @property
+    @cached_property
     def own_origin(self) -> str:
         """Scheme and host as the client sees them. Only a proxy on this machine may say otherwise."""
         scheme, host = b"https" if self.isSecure() else b"http", self.header(b"host")

@@ -3,7 +3,6 @@
 from io import BytesIO
 from typing import Any
 
-from autobahn import util
 from autobahn.websocket import protocol
 from autobahn.websocket.protocol import WebSocketProtocol
 from websockets.speedups import apply_mask
@@ -32,7 +31,8 @@ class _Masker:
 
 
 protocol.create_xor_masker = _Masker  # type: ignore[attr-defined,assignment]
-util._HAS_CLICK = False  # Or it colours the words of debug lines that nobody reads.
+# These only dress up the fields of debug lines, which nobody reads.
+vars(protocol).update(dict.fromkeys(["hltype", "hlval", "pformat"], lambda field, **style: ""))
 
 
 class _Unlogged:
