@@ -83,6 +83,7 @@ class App:
     def socket(self, **options):
         headers = {"Authorization": f"Bearer {self.key}"}
         url = f"ws://127.0.0.1:{self.daemon.port}/acp"
+        options["create_connection"] = self.daemon.leaks.socket_class()
         return connect(url, additional_headers=headers, max_size=None, proxy=None, legacy=True, **options)
 
     def request(self, method, /, **params):

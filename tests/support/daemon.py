@@ -7,10 +7,12 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support import eventually
+from tests.support.leaks import BYSTANDER, Leaks
 
 APP_KEY = "app-token-for-tests"
 ADMIN_KEY = "tbk_admin-key-for-tests"
@@ -45,7 +47,10 @@ def to_toml(settings):
 
 
 class Daemon:
-    """It keeps its directory and port when started again. With no `providers` it runs none."""
+    """It keeps its directory and port when started again. With no `providers` it runs none.
+
+    A traceback in its log, or one of its secrets in the wrong place, fails the `with` that it runs in.
+    """
 
     def __init__(self, directory, env=None, **settings):
         self.directory = directory
@@ -56,8 +61,10 @@ class Daemon:
             "HOME": str(directory / "home"),
             "BRIDGE_AUTH_TOKEN": APP_KEY,
             "XWBRIDGE_ADMIN_KEY": ADMIN_KEY,
+            **BYSTANDER,
             **(env or {}),
         }
+        self.leaks = Leaks()
         self.port = 0
         self.process = None
         (directory / "home").mkdir(parents=True, exist_ok=True)
@@ -82,6 +89,7 @@ class Daemon:
             return re.search(r"Listening on (?:unix:\S+|\S+:(\d+))\n", self.log[earlier:])
 
         self.port = int(eventually(listening, 60)[1] or 0)
+        self.leaks.plant_from(self)
         return self
 
     def stop(self, how=signal.SIGTERM):
@@ -100,9 +108,21 @@ class Daemon:
         return self.start()
 
     def __exit__(self, *error):
-        self.stop()
+        try:
+            self._search_for_leaks()
+        finally:
+            self.stop()
+        self.leaks.search_log(self.log)
+        assert not self.leaks.found, "\n".join(self.leaks.found[:20])
         assert "Traceback" not in self.log, self.log
         assert "Unhandled" not in self.log, self.log
+
+    def _search_for_leaks(self):
+        self.leaks.plant_from(self)
+        if self.process and self.process.poll() is None:
+            self.leaks.search_processes(self.process.pid)
+            with suppress(OSError, http.client.HTTPException):  # It may be frozen, or not speak plain HTTP.
+                self.http("GET", "/metrics", key=self.env.get("XWBRIDGE_ADMIN_KEY"), timeout=2)
 
     @property
     def url(self):
@@ -118,6 +138,7 @@ class Daemon:
         if isinstance(body, dict | list):
             body, sent["Content-Type"] = json.dumps(body).encode(), "application/json"
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=timeout)
+        connection.response_class = self.leaks.response_class(path)
         connection.request(method, path.removeprefix(self.url), body, {**sent, **(headers or {})})
         return connection.getresponse()
 

@@ -50,7 +50,8 @@ class ScriptedDevice:
         self.client, self.id = client, id
         url = f"ws://127.0.0.1:{client.daemon.port}/system/device/ws?deviceId={id}"
         headers = {"Authorization": f"Bearer {client.key}"}
-        self.socket = connect(url, additional_headers=headers, proxy=None, max_size=None).__enter__()
+        options = {"proxy": None, "max_size": None, "create_connection": client.daemon.leaks.socket_class()}
+        self.socket = connect(url, additional_headers=headers, **options).__enter__()
 
     def send(self, type, **fields):
         self.socket.send(json.dumps({"type": type, **fields}))

@@ -1,6 +1,7 @@
 """A client of the tool tree."""
 
 import json
+from contextlib import suppress
 
 from tests.support.daemon import ADMIN_KEY
 
@@ -59,6 +60,9 @@ class Client:
     def register(self, path, kind, /, description="A node", virtualize=None, **config):
         """Gives the `Reply`."""
         node = {"path": path, "kind": kind, "description": description, "config": {"kind": kind, **config}}
+        for field in ("url", "endpoint", "baseUrl"):
+            with suppress(ValueError):  # Some tests give what is no URL.
+                self.daemon.leaks.plant(str(config.get(field, "")), "mount")
         return self.post(f"{path}/~register", node | ({"virtualize": virtualize} if virtualize else {}))
 
     def mount(self, path, kind, /, **config):
@@ -68,6 +72,7 @@ class Client:
         self.call("system/registry/delete", path=path)
 
     def set_secret(self, name, value):
+        self.daemon.leaks.plant(value)
         self.call("system/secret/set", name=name, value=value)
 
     def configure(self, **settings):
@@ -80,4 +85,5 @@ class Client:
     def mint(self, *scopes, owner="agent:test", **fields):
         """A client with a new key."""
         issued = self.call("system/sk/write", owner=owner, scopes=scopes, **fields)
+        self.daemon.leaks.plant(issued["secret"])
         return Client(self.daemon, issued["secret"], issued["key"]["id"])

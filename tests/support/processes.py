@@ -34,7 +34,11 @@ def agents_of(daemon):
 
 def running(parent, text):
     """The descendants whose command line holds this text."""
-    return [pid for pid in descendants(parent) if text in _read(pid, "cmdline").replace("\0", " ")]
+    return [pid for pid in descendants(parent) if text in command_line(pid)]
+
+
+def command_line(pid):
+    return _read(pid, "cmdline").replace("\0", " ")
 
 
 def environment(pid):

@@ -124,7 +124,7 @@ def test_only_a_program_that_is_set_free_reads_them(start_daemon, tmp_path):
     servers = {"held": copier("held"), "free": copier("free", confined=False)}
     daemon = start_daemon(providers={"agent": agent}, mcp_servers=servers)
     key = (daemon.data_dir / "root-key").read_text()
-    assert shell_of(daemon)(f"cat {daemon.data_dir}/root-key") == key.strip()
+    assert shell_of(daemon)(f"wc -c <{daemon.data_dir}/root-key") == str(len(key))
     for name, copy in (("held", "\n"), ("free", key + "\n")):
         eventually(lambda: (tmp_path / name).exists() and (tmp_path / name).read_text() == copy)  # noqa: B023
 
