@@ -142,6 +142,7 @@ def test_a_wrong_redis_password_is_reported_and_stops_nothing(start_daemon, post
 def test_redis_over_tls_needs_a_trusted_certificate(start_daemon, postgres, tmp_path):
     with Redis(tmp_path / "redis", pem := self_signed(tmp_path)) as redis:
         env, settings = shared_services(postgres, redis)
+        settings["cluster"]["allow_local_files"] = True
         trusting = start_daemon(env=env | {"SSL_CERT_FILE": str(pem)}, **settings)
         eventually(lambda: checks(trusting)["redis"])
         redis.restart()
