@@ -8,7 +8,7 @@ from attrs import frozen
 
 from xwbridge.config import ProviderSettings
 from xwbridge.wire.channel import Disconnected
-from xwbridge.wire.process import Child, Confinement, child_environment, launch
+from xwbridge.wire.process import Child, Confinement, NotInstalled, child_environment, launch
 
 
 def _loopback_without_proxy(environment: Mapping[str, str]) -> dict[str, str]:
@@ -38,7 +38,7 @@ class Program:
         environment |= _loopback_without_proxy(environment)
         try:
             return launch(reactor, settings.command, environment, home, confinement)
-        except Disconnected as error:
+        except NotInstalled as error:
             raise Disconnected(f"{error}; {self.how_to_install}") from None
 
     def logged_out(self, reason: str) -> str:

@@ -36,6 +36,10 @@ _HARMLESS_VARIABLES = (
 _hidden: list[Path] = []
 
 
+class NotInstalled(Disconnected):
+    """There is no such program."""
+
+
 class Confinement(Enum):
     """The ways in which the keeper may hide our files from a program, best first."""
 
@@ -129,7 +133,7 @@ def launch(
 ) -> Child:
     """Start `command`, or raise `Disconnected`. Set the channel's `receiver` before awaiting anything."""
     if not (program := shutil.which(os.path.expanduser(command[0]), path=environment.get("PATH"))):
-        raise Disconnected(f"`{Path(command[0]).name}` is not installed, or not on the daemon's PATH")
+        raise NotInstalled(f"`{Path(command[0]).name}` is not installed, or not on the daemon's PATH")
     hidden = [] if confinement is Confinement.NONE else _hidden
     for what, needed in (("program", program), ("directory", directory), ("HOME", environment.get("HOME"))):
         if needed and any(map(Path(os.path.realpath(needed)).is_relative_to, hidden)):
