@@ -12,6 +12,7 @@ from tests.support.certificates import self_signed
 from tests.support.command import Shell
 from tests.support.daemon import ADMIN_KEY, Daemon
 from tests.support.htbp import Client, allow, http_tool
+from tests.support.operating import NewDaemon
 from tests.support.upstream import Upstream
 from xwbridge.cli import COMMANDS
 
@@ -105,3 +106,10 @@ def test_doctor_says_how_to_fix_each_fault_also_once_the_daemon_is_down(start_da
 
 def test_doctor_is_content_with_a_healthy_daemon(bridge, tmp_path):
     assert "✓ Agent first: ready\n" in Shell(bridge, tmp_path).run("doctor").stdout
+
+
+def test_a_daemon_that_waits_for_set_up_is_reported_at_once(tmp_path):
+    with NewDaemon(tmp_path) as daemon:
+        shell = Shell(daemon, tmp_path)
+        assert "xwbridge pair" in findings(shell, 1)["Daemon"]["fix"]
+        assert "Reconnecting" not in shell.run("ask", "hi", status=3).stderr
