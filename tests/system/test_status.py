@@ -6,7 +6,7 @@ from tests.support import scripted_agent
 from tests.support.app import App
 from tests.support.htbp import Client, allow, http_tool
 from tests.support.tree import Parts
-from tests.support.upstream import Upstream
+from tests.support.upstream import DROP, Upstream
 from xwbridge.tree.health import ANSWER_SECONDS, PROBE_SECONDS, PROBES_AT_ONCE, UpstreamHealth
 from xwbridge.tree.node import Handler
 
@@ -39,6 +39,7 @@ def test_health_names_what_fails_and_shows_a_key_only_its_own(start_daemon, tmp_
     seen = narrow.call("system/status/health")
     assert [part["name"] for part in seen["agents"] + seen["upstreams"]] == ["fine", "a/up"]
     assert seen["healthy"]
+    up.routes["/"] = lambda seen: DROP  # The daemon still has a connection to it.
     assert not narrow.call("system/status/health", maxAgeSec=0)["healthy"]
 
 
