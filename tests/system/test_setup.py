@@ -122,7 +122,7 @@ def test_a_lost_or_damaged_file_means_recovery_until_it_is_back(start_daemon, tm
     daemon.stop()
     file = daemon.data_dir / "xwbridge.db"
     whole = file.read_bytes()
-    for damaged in (whole[:-8192] + b"\xff" * 8192, b"", None):
+    for damaged in (whole[:-32768] + b"\xff" * 32768, b"", None):
         daemon.stop()
         file.unlink() if damaged is None else file.write_bytes(damaged)
         assert_waits(daemon.start(), "recovery", "database")
