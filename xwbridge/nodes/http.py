@@ -58,11 +58,11 @@ class HttpTool(Strict, frozen=True, gc=False):
     def __post_init__(self) -> None:
         for name in self.headers:
             check_header(name, "")
-        if self.body_type and self.method == "GET":
+        if self.content_type and self.method == "GET":
             raise ValueError("a GET has no body, so it takes no `contentType`")
         if self.body_argument is not None and not self.body_type:
             raise ValueError("`bodyArgument` needs a `contentType`")
-        if self.body_type and self.body_argument is None and not _is_structured(self.body_type):
+        if self.content_type and self.body_argument is None and not _is_structured(self.body_type):
             raise ValueError("a `contentType` that is neither JSON nor a form needs a `bodyArgument`")
         if _NO_PATH.search(_PLACEHOLDER.sub("", self.path_template)):
             raise ValueError("`pathTemplate` is a path such as /users/{id}, with no host or fragment")
