@@ -1,6 +1,11 @@
 """Reads the options and builds the service tree. The only module that wires parts together."""
 
+# ruff: noqa: E402
 import gc
+
+# Until `makeService` ends. Imports and a large tree make many objects, and next to no garbage.
+gc.disable()
+
 import os
 import sys
 from collections import ChainMap
@@ -160,7 +165,6 @@ class Options(usage.Options):
 
 
 def makeService(options: Options) -> IService:
-    gc.disable()  # Loading a large tree makes many objects, and next to no garbage.
     try:
         return _build(options)
     except config.ConfigError as error:
