@@ -94,6 +94,7 @@ def test_get_describes_the_session(thread):
         "provider": "first",
         "status": "idle",
         "lastSeq": last["seq"],
+        "title": "SAY hi",
         "turnCount": 1,
         "approvals": [],
     }
