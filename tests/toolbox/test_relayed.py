@@ -7,8 +7,9 @@ import pytest
 from tests.support import eventually, scripted_agent
 from tests.support.app import App
 from tests.support.daemon import APP_KEY, Daemon
-from tests.support.htbp import allow, ok
-from tests.toolbox.conftest import Bench
+from tests.support.htbp import Client, allow, ok
+from tests.support.real_agents import HERMES, Model, tool
+from tests.toolbox.conftest import TOOLS, Bench
 
 
 @pytest.fixture(scope="module")
@@ -64,3 +65,15 @@ def test_its_full_pool_refuses_a_delegated_task(bench):
 )
 def test_a_server_is_a_plain_url_and_key(inner, server):
     assert App(inner).thread("hermes").send("hi", toolServer=server).error["code"] == -32602
+
+
+@pytest.mark.slow
+def test_real_hermes_calls_the_outer_bridges_tool(start_daemon, tmp_path, upstream):
+    with Model(tmp_path) as model:
+        inner = start_daemon(providers={"hermes": HERMES.settings(tmp_path, model.url)})
+        adapter = {"protocol": "adapter", "url": f"ws://127.0.0.1:{inner.port}/acp", "token_env": "INNER"}
+        outer = start_daemon(env={"INNER": APP_KEY}, providers={"hermes": adapter})
+        Client(outer).mount("mail", "http", endpoint=upstream.url, tools=TOOLS)
+
+        assert "/echo" in Client(outer).call("agents/hermes/run", prompt=tool("mail__echo"))["output"]
+        assert len(upstream.seen) == 1
