@@ -1,5 +1,7 @@
 import json
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from tests.support.daemon import ADMIN_KEY, APP_KEY
 from tests.support.htbp import ACTIONS, Client, allow, deny, error_of, http_tool, ok
 from tests.support.mcp import call_tool, projected, rpc
 from tests.support.processes import agents_of, is_alive
+from tests.support.upstream import Upstream
 from tests.toolbox.conftest import Bench
 
 AUTO = "?mode=auto"
@@ -212,3 +215,19 @@ def test_an_unknown_agent_gets_a_process_for_each_session_and_an_idle_one_makes_
         assert [is_alive(pid) for pid in pids] == [False, False, True]
         ok(resumed.agent.post("tools/echo"))
         resumed.finish()
+
+
+@pytest.mark.slow
+def test_an_agents_calls_use_its_callers_share(bench):
+    release, padded = threading.Event(), b"{}" + b" " * (60 << 20)
+    with Upstream({"/echo": lambda request: release.wait(100)}) as held, ThreadPoolExecutor(4) as callers:
+        bench.mount("held", held)
+        user = bench.user(allow("held/**"))
+        turn = bench.begin(bench.thread(user))
+        for count in range(1, 5):
+            callers.submit(user.post, "held/echo", padded)
+            eventually(lambda count=count: len(held.seen) == count, 60)
+        refused = turn.agent.post("held/echo", padded)
+        release.set()
+    turn.finish()
+    assert (refused.status, "256 MiB" in refused.text) == (429, True)

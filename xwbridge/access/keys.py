@@ -45,6 +45,11 @@ class Key:
     register_paths: tuple[str, ...] | None = None
     expires: float = math.inf
 
+    @property
+    def account(self) -> str:
+        """The owner whose share of the daemon its requests use."""
+        return self.owner
+
     def may(self, action: str, path: str) -> bool:
         return self.scopes.allow(action, path)
 

@@ -28,6 +28,11 @@ MAX_CONFIRMED_BYTES = 1 << 20
 class AgentKey(OverseenKey):
     loan: "Loan" = field(kw_only=True)
 
+    @property
+    def account(self) -> str:
+        """Or a caller could get another share with each session."""
+        return self.loan.caller.account
+
 
 class Shift:
     """The time for which an agent works on one task, and may call tools."""

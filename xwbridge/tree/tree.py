@@ -53,7 +53,7 @@ class Tree:
                 raise invalid(f"`{name}` is a control key that this command does not take")
         if command.scope == "admin" and command.effect != "read":
             audit.note(change=True)
-        with self.in_flight.rationed(call.key.owner, call.size):
+        with self.in_flight.rationed(call.key.account, call.size):
             return await command.run(arguments, call)
 
     async def settle(self, key: Key) -> None:

@@ -142,7 +142,7 @@ class Request(http.Request):
     @property
     def owner(self) -> str:
         """Requests that need no key share a nameless one."""
-        return self.key.owner if hasattr(self, "key") else ""
+        return self.key.account if hasattr(self, "key") else ""
 
     @property
     def body(self) -> bytes:

@@ -107,7 +107,7 @@ class TreeResource(HtbpResource):
             command = await resolve_anywhere(self._tree, self._remotes, request.key, target.path)
         elif remote := self._remotes.at(target.path):
             remote.require_call(request.key, target.path)
-            with self._tree.in_flight.rationed(request.key.owner, len(request.body)):
+            with self._tree.in_flight.rationed(request.key.account, len(request.body)):
                 await forward(request, remote, remote.target(target.path))
             return
         else:
