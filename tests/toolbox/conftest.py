@@ -11,6 +11,7 @@ from tests.support import eventually, scripted_agent
 from tests.support.app import App
 from tests.support.daemon import Daemon
 from tests.support.htbp import Client, allow, http_tool
+from tests.support.leaks import Leaks
 
 TOOLS = [http_tool("echo"), http_tool("wipe", "/wipe", effect="destructive")]
 
@@ -62,7 +63,7 @@ class Bench:
 
 def client_of(server):
     door = Daemon.__new__(Daemon)
-    door.port = urlsplit(server["url"]).port
+    door.port, door.leaks = urlsplit(server["url"]).port, Leaks()
     return Client(door, server["headers"][0]["value"].removeprefix("Bearer "))
 
 
