@@ -7,6 +7,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, select
+from sqlalchemy.schema import CreateColumn, CreateIndex
 
 from tests.support import scripted_agent
 from tests.support.app import App
@@ -68,6 +69,27 @@ def test_each_migration_keeps_every_row_and_together_they_build_the_schema(tmp_p
         )
         database.close()
         assert bool(differences) == (revision != "head"), differences
+
+
+def definitions(connection):
+    """All that the database says of its tables. Comparing metadata would miss an index's condition."""
+    found = {}
+    for table in tables(connection):
+        found[table.name] = {str(CreateColumn(column).compile(connection)) for column in table.columns}
+        found[table.name] |= {str(CreateIndex(index).compile(connection)) for index in table.indexes}
+        found[table.name].add(tuple(table.primary_key.columns.keys()))
+    return found
+
+
+def test_a_new_database_is_the_same_as_a_migrated_one(request, tmp_path, url, open_at):
+    open_at(EARLIER[0], tmp_path / "old", url).close()
+    other_url = url and request.getfixturevalue("postgres").new_database()
+    migrated, new = Database(None, tmp_path / "old", url), Database(None, tmp_path / "new", other_url)
+
+    assert new.at_start(definitions) == migrated.at_start(definitions)
+    assert "sessions" in new.at_start(definitions)
+    migrated.close()
+    new.close()
 
 
 def test_a_data_directory_from_an_earlier_migration_opens_whole(start_daemon, tmp_path, open_at):

@@ -17,8 +17,6 @@ from xwbridge.storage.direct import MOVED, Place, Unusable, contents, other_repl
 BATCH_ROWS = 2000
 BATCH_BYTES = 16 << 20
 
-_VERSION_TABLE = "alembic_version"
-
 
 class _Tally:
     """Equal for the same rows in any order, since the two databases need not sort alike."""
@@ -39,7 +37,7 @@ def move(source: Place, target: str) -> int:
             raise Unusable("the new database is not empty")
         migrations.upgrade(new)
         (schema := MetaData()).reflect(new)
-        tables = [table for table in schema.sorted_tables if table.name != _VERSION_TABLE]
+        tables = [table for table in schema.sorted_tables if table.name != migrations.version.name]
         if old.dialect.name == "postgresql":
             names = ", ".join(_quoted(old, table.name) for table in tables)
             old.exec_driver_sql(f"LOCK TABLE {names} IN EXCLUSIVE MODE")
