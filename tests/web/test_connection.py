@@ -26,6 +26,8 @@ class Echo(Resource):
 
     def render(self, request):
         self.served += 1
+        if request.path == b"/where":
+            return b"<%b%b>" % (request.own_origin.encode(), request.uri)
         return b"x" * LONG if request.path == b"/long" else b"<%b>" % request.body
 
     def error_body(self, refusal):
@@ -170,10 +172,14 @@ async def test_an_offer_of_http2_is_passed_over_and_the_body_is_read(client):
         b"Transfer-Encoding: identity",
         b"Transfer-Encoding:\r\n chunked",
         b"Connection: Upgrade\r\nUpgrade: h2c\r\nTransfer-Encoding: chunked\r\nContent-Length: 5",
+        b"Connection: Upgrade\r\nUpgrade: h2c\r\nTransfer-Encoding: identity",
+        b"Content-Length: " + b"0" * 5000 + b"5",
+        b"Host: another",
         b"A: b\nContent-Length: 5",
         b"A: b\rContent-Length: 5",
         b"A: \0",
     ],
+    ids=lambda lines: repr(lines[:90]),
 )
 @ensureDeferred
 async def test_ambiguous_framing_is_refused_with_all_that_follows_it(client, lines):
@@ -186,11 +192,37 @@ async def test_ambiguous_framing_is_refused_with_all_that_follows_it(client, lin
     )
 
 
-@pytest.mark.parametrize("head", [b"", b"hello", b"GET /", b"GET / HTTP/2.0", b"PRI * HTTP/2.0"])
+@pytest.mark.parametrize(
+    "head", [b"", b"hi", b"GET /", b"GET / HTTP/1.1", b"GET / HTTP/2.0", b"PRI * HTTP/2.0"]
+)
 @ensureDeferred
 async def test_what_is_not_http_is_told_so(client, head):
     await client.send(head + b"\r\n\r\n")
     await client.expect(b"not valid HTTP/1.1")
+
+
+@pytest.mark.parametrize(("method", "reason"), [(b"POST", b"not framed"), (b"OPTIONS", b"over the limit")])
+@ensureDeferred
+async def test_a_broken_chunk_gets_one_answer_with_a_reason(client, method, reason):
+    head = POST.replace(b"POST", method) + b"Transfer-Encoding: chunked\r\n\r\n"
+    await client.send(head + b"1\r\na\r\nzz\r\n", LINGER_SECONDS)
+    answer = await client.read_to_end()
+    assert (reason in answer, answer.count(b"HTTP/1.1 4"), client.resource.served) == (True, 1, 0)
+
+
+@ensureDeferred
+async def test_a_whole_url_as_the_target_overrides_the_host(client):
+    await client.send(POST.replace(b"/", b"http://other:81/where?a=b", 1) + b"\r\n")
+    await client.expect(b">")
+    assert client.received.endswith(b"<http://other:81/where?a=b>")
+
+
+@pytest.mark.parametrize("options", [b"close, TE", b"TE,Close", b"TE\r\nConnection: close"])
+@ensureDeferred
+async def test_close_is_found_among_other_options(client, options):
+    await client.send(POST + b"Connection: %b\r\n\r\n" % options + POST + b"\r\n")
+    assert client.resource.served == 1
+    assert (await client.read_to_end()).endswith(b"<>")
 
 
 @pytest.mark.parametrize("end", [b"", b"\r\n\r\n"])

@@ -76,7 +76,7 @@ def test_more_slow_strangers_than_descriptors_keep_no_client_out(cramped, rest):
         for _ in range(40):
             for _ in range(10):
                 stranger = stack.enter_context(socket.create_connection(("127.0.0.1", cramped.port)))
-                stranger.sendall(b"GET / HTTP/1.1\r\n" + rest)
+                stranger.sendall(b"GET / HTTP/1.1\r\nHost: bridge\r\n" + rest)
             assert cramped.http("POST", "/acp/rpc", CAPABILITIES).status == 200
             assert cramped.http("GET", "/livez", key=None).status == 200
         client.send(json.dumps(CAPABILITIES))

@@ -68,6 +68,9 @@ class Connection(LeanChannel):
         self.transport.write((_REFUSAL % (status, HTTPStatus(status).phrase, len(reason), reason)).encode())
         self.linger()
 
+    def refuse_framing(self) -> None:
+        self.requests[-1].refuse_broken_body()
+
     def linger(self) -> None:
         """Close soon, after a refusal."""
         self.stop_parsing()
@@ -95,6 +98,8 @@ class Connection(LeanChannel):
             b"%b: %b" % (name, b",".join(values)) for name, values in headers if name in _HANDSHAKE_HEADERS
         ]
         socket.dataReceived(b"\r\n".join([b"GET / HTTP/1.1", *lines, b"", b""]))
+        if early := self.take_unparsed():
+            socket.dataReceived(early)
 
     def _on_late(self) -> None:
         unread = unsent_bytes(self.transport)

@@ -220,6 +220,9 @@ class Request(http.Request):
         pace = f"{MIN_BYTES_PER_SECOND} bytes a second"
         self.refuse_body(Refusal(408, f"The body fell {WAIT_SECONDS} s behind a pace of {pace}"))
 
+    def refuse_broken_body(self) -> None:
+        self.refuse_body(Refusal(400, "The chunks of the body are not framed as HTTP/1.1 requires"))
+
     def refuse_heavy_body(self, reason: str) -> None:
         self.content, self.unfinished_bytes = BytesIO(), 0
         self.setHeader(b"Retry-After", b"1")

@@ -82,7 +82,8 @@ def test_a_replica_that_was_frozen_honours_no_key_revoked_meanwhile_and_starts_a
         second.process.send_signal(signal.SIGSTOP)
         try:
             Client(first).call("system/sk/delete", id=minted.key_id)
-            waiting.sendall(f"GET /~help HTTP/1.1\r\nAuthorization: Bearer {minted.key}\r\n\r\n".encode())
+            head = f"GET /~help HTTP/1.1\r\nHost: bridge\r\nAuthorization: Bearer {minted.key}\r\n\r\n"
+            waiting.sendall(head.encode())
             eventually(lambda: "taken for dead" in first.log, 60)
         finally:
             second.process.send_signal(signal.SIGCONT)

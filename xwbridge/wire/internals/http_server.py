@@ -1,5 +1,6 @@
 """twisted.web's server, with llhttp reading the heads of requests."""
 
+import re
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -12,6 +13,8 @@ MAX_HEAD_BYTES = 16 << 10
 #: How many reads of pipelined input are kept while a request is being answered.
 _READS_AHEAD = 8
 _VERSIONS = {"1.0": b"HTTP/1.0", "1.1": b"HTTP/1.1"}
+_ABSOLUTE_TARGET = re.compile(rb"https?://([^/?]*)/?(.*)", re.IGNORECASE)
+_MAX_LENGTH_DIGITS = 20
 
 
 class _Names(_NameEncoder):
@@ -43,6 +46,19 @@ class _Head:
 
     def on_headers_complete(self) -> None:
         self.whole = True
+        if not self.target.startswith(b"/") and (absolute := _ABSOLUTE_TARGET.fullmatch(self.target)):
+            self.headers[b"Host"], self.target = [absolute[1]], b"/" + absolute[2]
+
+    def problem(self, version: bytes) -> str | None:
+        """What llhttp lets through. It does not judge the coding of a request that offers an upgrade."""
+        headers = self.headers
+        if len(headers.get(b"Host", ())) != 1 and (version == b"HTTP/1.1" or b"Host" in headers):
+            return "a request has exactly one Host"
+        if (codings := headers.get(b"Transfer-Encoding")) and b",".join(codings).lower() != b"chunked":
+            return "the only Transfer-Encoding is chunked"
+        if (lengths := headers.get(b"Content-Length")) and len(lengths[0]) > _MAX_LENGTH_DIGITS:
+            return f"Content-Length has at most {_MAX_LENGTH_DIGITS} digits"
+        return None
 
 
 class LeanChannel(HTTPChannel):
@@ -61,9 +77,19 @@ class LeanChannel(HTTPChannel):
         """Answer what is not a request that we can read, and call `stop_parsing`."""
         raise NotImplementedError
 
+    def refuse_framing(self) -> None:
+        """Answer the last request, whose body cannot be decoded, and call `stop_parsing`."""
+        raise NotImplementedError
+
     @property
     def head_is_partial(self) -> bool:
         return bool(self._buffer.strip()) and not self.paused
+
+    def take_unparsed(self) -> bytes:
+        """What has arrived behind the request that is being answered."""
+        unparsed = b"".join([*self._dataBuffer, self._buffer])
+        self._dataBuffer, self._buffer = [], b""
+        return unparsed
 
     def stop_parsing(self) -> None:
         """Discard the rest of the input, and never invite more of it."""
@@ -83,10 +109,12 @@ class LeanChannel(HTTPChannel):
         except HttpParserError as error:
             self.refuse_head(400, f"This is not valid HTTP/1.1: {error}")
             return
-        if head.whole and (version := _VERSIONS.get(parser.get_http_version())):
-            self._begin(parser.get_method(), head, version)
-        else:
+        if not (head.whole and (version := _VERSIONS.get(parser.get_http_version()))):
             self.refuse_head(400, "This is not valid HTTP/1.1")
+        elif problem := head.problem(version):
+            self.refuse_head(400, f"This is not valid HTTP/1.1: {problem}")
+        else:
+            self._begin(parser.get_method(), head, version)
 
     def _begin(self, method: bytes, head: _Head, version: bytes) -> None:
         self.requests.append(request := self.requestFactory(self))
@@ -105,6 +133,17 @@ class LeanChannel(HTTPChannel):
 
     def lineLengthExceeded(self, line: bytes) -> None:
         self.refuse_head(431, f"The head of the request is over the limit of {MAX_HEAD_BYTES >> 10} KiB")
+
+    def _respondToBadRequestAndDisconnect(self) -> None:
+        self.refuse_framing()  # Twisted would give no reason, and would do so even after another answer.
+
+    def checkPersistence(self, request: Any, version: bytes) -> bool:
+        """Twisted splits the options at spaces, so it misses a `close` that stands beside a comma."""
+        options = request.requestHeaders._rawHeaders.get(b"Connection")
+        if options and b"close" in map(bytes.strip, b",".join(options).lower().split(b",")):
+            request.setHeader(b"Connection", b"close")
+            return False
+        return version == b"HTTP/1.1"
 
     def writeHeaders(self, version: bytes, code: bytes, reason: bytes, headers: Any) -> None:
         parts = [version, b" ", code, b" ", reason]
