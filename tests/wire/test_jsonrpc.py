@@ -112,3 +112,14 @@ def values_in(value):
 def test_values_are_counted_as_a_parser_would_and_not_inside_text(value, text, most):
     message = {text: [value, text]}
     assert bool(more_values_than(most).match(json.dumps(message).encode())) == (values_in(message) > most)
+
+
+@pytest.mark.parametrize("length", [0, 21_830, 21_831, 21_832, 100_000])
+def test_a_clients_bytes_that_are_not_utf8_are_refused_even_where_nothing_decodes_them(length):
+    _, peer = peer_with_echo(ServingPeer)
+    start = b'{"id":1,"method":"echo","unread":"' + "流".encode() * length
+    peer.receive(start + b'"}')
+    peer.receive(start + b'\xff"}')
+    answer, refusal = peer.channel.sent
+    assert answer["result"] == {}
+    assert refusal["error"]["message"].endswith(f"byte {len(start)} is not UTF-8")

@@ -89,11 +89,9 @@ def storage_error(failure: StorageFailure) -> HtbpError:
 def parse(data: bytes | msgspec.Raw, shape: type[T], what: str = "arguments") -> T:
     """Decode what a caller sent, or raise `invalid_argument` naming the field at fault."""
     try:
-        str(data, "utf-8")  # The decoder does not look inside `Raw` values, which are passed on.
+        json.check_utf8(data)
         if isinstance(data, bytes):
             json.check_values(data)
         return json.decode(data, shape)
-    except UnicodeDecodeError as error:
-        raise invalid(f"Bad {what}: byte {error.start} is not UTF-8") from None
     except (json.Malformed, json.Mismatch) as error:
         raise invalid(f"Bad {what}: {error}") from None

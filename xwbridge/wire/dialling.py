@@ -1,12 +1,16 @@
-"""How outgoing HTTP connections are opened."""
+"""How outgoing connections are opened, and why one could not be."""
 
 from functools import lru_cache
 from typing import Any
 
+from OpenSSL import SSL
+from service_identity import VerificationError
+from twisted.internet import error
 from twisted.internet.defer import Deferred
 from twisted.internet.endpoints import HostnameEndpoint, wrapClientTLS
 from twisted.internet.interfaces import IReactorPluggableNameResolver, IStreamClientEndpoint
 from twisted.internet.ssl import optionsForClientTLS
+from twisted.python.failure import Failure
 from twisted.web.client import URI
 from twisted.web.iweb import IAgentEndpointFactory
 from zope.interface import directlyProvides, implementer
@@ -14,10 +18,11 @@ from zope.interface import directlyProvides, implementer
 from xwbridge.wire.addresses import address_problem
 from xwbridge.wire.internals.http_client import limit_response_heads
 from xwbridge.wire.internals.sockets import write_promptly
-from xwbridge.wire.websocket import CONNECT_SECONDS
 
+CONNECT_SECONDS = 10
 KEPT_ENDPOINTS = 128
 MAX_HEAD_BYTES = 256 << 10
+BAD_CERTIFICATE = "its TLS certificate is not trusted, has expired, or is for another name"
 
 
 class AddressRefused(Exception):
@@ -68,3 +73,18 @@ class _GuardedReactor:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._reactor, name)
+
+
+def why_unreachable(problem: BaseException) -> str:
+    """Twisted's own texts name the host."""
+    if isinstance(problem, error.ConnectionRefusedError):
+        return "nothing is listening at its address"
+    if isinstance(problem, error.DNSLookupError | ValueError):
+        return "its host name does not resolve"
+    return "its address cannot be reached"
+
+
+def is_bad_certificate(cause: Failure) -> bool:
+    return bool(
+        cause.check(VerificationError) or (cause.check(SSL.Error) and "verify failed" in str(cause.value))
+    )

@@ -6,8 +6,6 @@ from typing import Any
 
 import treq.client
 from attrs import frozen
-from OpenSSL import SSL
-from service_identity import VerificationError
 from twisted.internet import error
 from twisted.internet.defer import CancelledError, Deferred, TimeoutError, succeed
 from twisted.internet.protocol import Protocol
@@ -26,14 +24,18 @@ from zope.interface import implementer
 from xwbridge import __version__
 from xwbridge.wire.addresses import url_problem
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected
-from xwbridge.wire.dialling import AddressRefused, Endpoints
+from xwbridge.wire.dialling import (
+    BAD_CERTIFICATE,
+    AddressRefused,
+    Endpoints,
+    is_bad_certificate,
+    why_unreachable,
+)
 from xwbridge.wire.framing import TooLong
-from xwbridge.wire.websocket import why_unreachable
 
 Stream = Callable[[int, Headers], Callable[[bytes], object] | None]
 
 IDLE_CONNECTIONS_PER_HOST = 64
-BAD_CERTIFICATE = "its TLS certificate is not trusted, has expired, or is for another name"
 # Firewalls refuse a request that names no client, and one that names no encoding accepts them all.
 _USUAL_HEADERS = {"User-Agent": f"xwbridge/{__version__}", "Accept-Encoding": "identity"}
 
@@ -141,12 +143,6 @@ def _translate(failure: Failure) -> Failure:
     if len(causes) > 1:
         raise Disconnected("the connection was lost before the answer was complete")
     return failure
-
-
-def is_bad_certificate(cause: Failure) -> bool:
-    return bool(
-        cause.check(VerificationError) or (cause.check(SSL.Error) and "verify failed" in str(cause.value))
-    )
 
 
 @implementer(IBodyProducer)

@@ -1,6 +1,7 @@
 """JSON as every part reads and writes it."""
 
 import re
+from codecs import utf_8_decode
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ T = TypeVar("T")
 encode: Callable[[Any], bytes] = msgspec.json.Encoder().encode
 
 _decoders: dict[object, Callable[[bytes | msgspec.Raw], Any]] = {}
+_SLICE_BYTES = 1 << 16
 _BOM = b"\xef\xbb\xbf"
 # Escaped backslashes and whole pairs match first, so the group only ever holds half a pair.
 _SURROGATES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
@@ -32,6 +34,26 @@ def decode(data: bytes | msgspec.Raw, shape: type[T]) -> T:
     return decoder(shape)(data)
 
 
+def check_utf8(data: bytes | msgspec.Raw) -> None:
+    """Raises `Malformed`. The decoder does not look inside `Raw` values, which are passed on."""
+    view, done = memoryview(data), 0
+    try:
+        while done < len(view):  # In slices: as one string, a request could take four times its size.
+            end = done + _SLICE_BYTES
+            done += utf_8_decode(view[done:end], "strict", end >= len(view))[1]
+    except UnicodeDecodeError as error:
+        raise Malformed(f"byte {done + error.start} is not UTF-8") from None
+
+
+def as_utf8(data: bytes) -> bytes:
+    """`data`, with U+FFFD for whatever is not UTF-8."""
+    try:
+        check_utf8(data)
+    except Malformed:
+        return data.decode(errors="replace").encode()
+    return data
+
+
 def check_values(data: bytes) -> None:
     """Raises `Malformed`. For a client's whole request, before any of it is decoded."""
     suspect = len(data) > 2 * MAX_VALUES and _count(data, b",[{") >= MAX_VALUES
@@ -41,7 +63,8 @@ def check_values(data: bytes) -> None:
 
 def _count(data: bytes, marks: bytes) -> int:
     """Finding is five times as fast as counting, and most blocks of an attachment hold no mark."""
-    blocks = [(mark, start, start + (1 << 16)) for start in range(0, len(data), 1 << 16) for mark in marks]
+    starts = range(0, len(data), _SLICE_BYTES)
+    blocks = [(mark, start, start + _SLICE_BYTES) for start in starts for mark in marks]
     return sum(data.count(*block) for block in blocks if data.find(*block) >= 0)
 
 

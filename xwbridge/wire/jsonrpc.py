@@ -258,6 +258,8 @@ class ServingPeer(Peer):
 
     def receive(self, message: bytes) -> None:
         try:
+            if not message.isascii():
+                json.check_utf8(message)
             json.check_values(message)
         except json.Malformed as error:
             self.unreadable(message, None, RpcError(INVALID_REQUEST, f"Invalid request: {error}"))

@@ -16,7 +16,9 @@ from twisted.internet.endpoints import HostnameEndpoint, wrapClientTLS
 from twisted.internet.ssl import optionsForClientTLS
 
 from xwbridge import __version__
+from xwbridge.wire import json
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected
+from xwbridge.wire.dialling import BAD_CERTIFICATE, CONNECT_SECONDS, is_bad_certificate, why_unreachable
 from xwbridge.wire.framing import TooLong
 from xwbridge.wire.gather import Gatherer
 from xwbridge.wire.internals.sockets import unsent_bytes, write_promptly
@@ -24,20 +26,21 @@ from xwbridge.wire.internals.websocket import LeanServerWebSocket, LeanWebSocket
 from xwbridge.wire.stall import SocketChannel
 
 _USER_AGENT = f"xwbridge/{__version__}"
-CONNECT_SECONDS = 10
 PING_SECONDS = 30
 #: A longer message leaves in fragments, each framed and masked only when the socket has room for it.
 FRAGMENT_BYTES = 256 << 10
 _CONTINUATION, _TEXT = 0, 1
 _OPTIONS: dict[str, Any] = {
     "failByDrop": False,
-    "utf8validateIncoming": False,  # The JSON decoder does it.
+    "utf8validateIncoming": False,  # Bad bytes fail their own request, not all that share its socket.
 }
 
 
 class WebSocket(SocketChannel):
     #: The code that the other side closed with, if it sent one.
     close_code: int | None = None
+    #: Whether the transport has asked for a pause since it last ran dry. Under TLS it asks only once.
+    _full = False
 
     def __init__(self, clock: Any, protocol: Any) -> None:
         super().__init__(clock, protocol.transport)
@@ -48,6 +51,8 @@ class WebSocket(SocketChannel):
         self.transport.registerProducer(self, True)
 
     def send(self, message: bytes) -> None:
+        if not message.isascii():  # What an upstream said goes on as it came, but a bad byte ends a socket.
+            message = json.as_utf8(message)
         if not self._frames and len(message) <= FRAGMENT_BYTES:
             self._send_frame(_TEXT, message, True)
         elif not self.closed.fired:
@@ -65,7 +70,10 @@ class WebSocket(SocketChannel):
             end = start + FRAGMENT_BYTES
             opcode = _CONTINUATION if start else _TEXT
             self._frames.append((opcode, memoryview(message)[start:end], end >= len(message)))
-        while self._frames and not self.congested:
+        self._fill()
+
+    def _fill(self) -> None:
+        while self._frames and not self._full:
             self._send_frame(*self._frames.popleft())
 
     def close(self, code: int = 1000) -> None:
@@ -74,12 +82,15 @@ class WebSocket(SocketChannel):
         if self._protocol.state == self._protocol.STATE_OPEN:
             self._protocol.sendCloseFrame(code=code)
 
+    def pauseProducing(self) -> None:
+        self._full = True
+        super().pauseProducing()
+
     def resumeProducing(self) -> None:
-        while self._frames:
-            self._send_frame(*self._frames.popleft())
-            if unsent_bytes(self.transport) >= FRAGMENT_BYTES:
-                return  # The transport calls again when it has sent that.
-        self._caught_up()
+        self._full = False
+        self._fill()
+        if not self._full:
+            self._caught_up()
 
     def stopProducing(self) -> None:
         self._frames = None
@@ -187,6 +198,11 @@ class _ClientProtocol(_Protocol, WebSocketClientProtocol):  # type: ignore[misc]
         self._gatherer = Gatherer(self.factory.reactor, self.transport)
         super().connectionMade()
 
+    def connectionLost(self, reason: Any = None) -> None:
+        if not self.opened.called and is_bad_certificate(reason):
+            self.opened.errback(Disconnected(BAD_CERTIFICATE))
+        super().connectionLost(reason)
+
     def dataReceived(self, data: bytes) -> None:
         super().dataReceived(data)
         if self.channel and not self.inside_message:
@@ -239,12 +255,3 @@ async def connect(
     except (error.ConnectError, error.DNSLookupError, ValueError) as problem:
         raise Disconnected(why_unreachable(problem)) from None
     return await protocol.opened
-
-
-def why_unreachable(problem: BaseException) -> str:
-    """Twisted's own texts name the host."""
-    if isinstance(problem, error.ConnectionRefusedError):
-        return "nothing is listening at its address"
-    if isinstance(problem, error.DNSLookupError | ValueError):
-        return "its host name does not resolve"
-    return "its address cannot be reached"

@@ -12,7 +12,7 @@ from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 from xwbridge.config import ConfigError
-from xwbridge.wire.http import BAD_CERTIFICATE, is_bad_certificate
+from xwbridge.wire.dialling import BAD_CERTIFICATE, is_bad_certificate
 
 CHANNEL = "xwbridge:news"
 TIMEOUT_SECONDS = 3

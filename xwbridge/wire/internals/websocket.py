@@ -5,12 +5,16 @@ from typing import Any
 
 from autobahn.websocket import protocol
 from autobahn.websocket.protocol import WebSocketProtocol
+from twisted.internet.interfaces import IDelayedCall
 from websockets.speedups import apply_mask
 
 from xwbridge.wire.channel import SMALL_MESSAGE_BYTES
 
 _CONTROL_OPCODES = frozenset(range(8, 16))
+_MAX_CONTROL_BYTES = 125
 _LONG_READ_BYTES = 2048
+#: How long the other side may take to hang up, once the WebSocket has ended.
+HANG_UP_SECONDS = 5
 
 
 class _Masker:
@@ -62,6 +66,7 @@ class LeanWebSocket:
     CONFIG_ATTRS: tuple[str, ...] = ()
     #: It grows in place and gives its bytes away, so a long message is never copied whole.
     _message: BytesIO | None = None
+    _hang_up: IDelayedCall | None = None
 
     def dataReceived(self: Any, data: bytes) -> None:
         self.data += data
@@ -89,7 +94,8 @@ class LeanWebSocket:
 
     def onFrameData(self: Any, payload: bytes) -> None:
         if self.current_frame.opcode in _CONTROL_OPCODES:
-            WebSocketProtocol.onFrameData(self, payload)
+            if self.current_frame.length <= _MAX_CONTROL_BYTES:  # A longer one has failed the connection.
+                WebSocketProtocol.onFrameData(self, payload)
         elif not self.failedByMe:
             self._message.write(payload)
             if self._message.tell() > SMALL_MESSAGE_BYTES:
@@ -104,8 +110,37 @@ class LeanWebSocket:
             self._cancelAutoPingTimeoutCall()  # Any traffic shows that the other side is alive.
         if is_last:
             message, self._message, self.inside_message = self._message.getvalue(), None, False
-            if not self.failedByMe:
+            if self.state == self.STATE_OPEN:  # Or a revoked key could ask on, unanswered, while we close.
                 self.channel.receiver(message)
+
+    # Autobahn waits for ever for a server that has said goodbye to hang up, and for TLS or unread
+    # output to let go of a connection that it closes itself.
+
+    def onCloseFrame(self: Any, code: Any, reasonRaw: Any) -> bool | None:
+        self._hang_up_soon()
+        return WebSocketProtocol.onCloseFrame(self, code, reasonRaw)
+
+    def dropConnection(self: Any, abort: bool = False) -> None:
+        self._hang_up_soon()
+        WebSocketProtocol.dropConnection(self, abort)
+
+    def _hang_up_soon(self: Any) -> None:
+        if not self._hang_up and self.transport.connected:
+            self._hang_up = self.factory.reactor.callLater(HANG_UP_SECONDS, self.transport.abortConnection)
+
+    def _connectionLost(self: Any, reason: Any) -> None:
+        if self._hang_up and self._hang_up.active():
+            self._hang_up.cancel()
+        WebSocketProtocol._connectionLost(self, reason)
+        self._message = None
+
+    def onAutoPingTimeout(self: Any) -> None:
+        """Behind a backlog the ping or its answer waits its turn, and the check for a stall judges."""
+        self.autoPingTimeoutCall = None
+        if self.channel.congested:
+            self._cancelAutoPingTimeoutCall()  # It also asks again later.
+        else:
+            WebSocketProtocol.onAutoPingTimeout(self)
 
     def on_bulk(self, size: int) -> None:
         """Hears of each addition to a large message that is coming in, or to a backlog that is going out."""
@@ -129,5 +164,4 @@ class LeanServerWebSocket(LeanWebSocket):
         WebSocketProtocol._connectionMade(self)
 
     def connectionLost(self: Any, reason: Any = None) -> None:
-        WebSocketProtocol._connectionLost(self, reason)
-        self._message = None
+        self._connectionLost(reason)
