@@ -221,3 +221,11 @@ async def test_an_object_that_is_replaced_after_it_was_opened_is_not_mixed_up(se
     await bucket.put("a", b"new")
     with pytest.raises(NoSuchBlob):
         await read_all(blob)
+
+
+@pytest.mark.programs
+@ensureDeferred
+async def test_an_endpoint_may_be_written_with_capitals(seaweedfs, bucket_at):
+    bucket = bucket_at(f"http://LocalHost:{seaweedfs.port}", unique("blobs"))
+    await bucket.put("key", b"value")
+    assert await content_of(bucket, "key") == b"value"

@@ -13,6 +13,7 @@ import pytest
 import pytest_twisted
 from twisted.internet import reactor
 from twisted.internet.defer import DeferredQueue
+from twisted.internet.endpoints import TCP4ClientEndpoint
 from twisted.internet.task import deferLater
 from websockets.frames import Frame, Opcode
 from websockets.server import ServerProtocol
@@ -161,6 +162,24 @@ async def test_an_unanswered_ping_counts_only_when_no_backlog_is_ahead_of_it(mut
     await idle.closed.wait().addTimeout(10, reactor)
     await deferLater(reactor, 1)
     assert not sending.closed.fired
+
+
+@pytest_twisted.ensureDeferred
+async def test_an_ipv6_host_is_named_in_brackets_and_an_endless_answer_is_cut_off(monkeypatch):
+    def babble():
+        with listener.accept()[0] as theirs, suppress(ConnectionError):
+            heads.append(theirs.recv(4096))
+            theirs.sendall(b"HTTP/1.1 101 " + LONG)
+            heads.append("all of it was read")
+
+    with create_server(("127.0.0.1", 0)) as listener:
+        heads, nearby = [], TCP4ClientEndpoint(reactor, *listener.getsockname())
+        monkeypatch.setattr(websocket, "HostnameEndpoint", lambda *address, timeout: nearby)
+        (server := threading.Thread(target=babble)).start()
+        with pytest.raises(Disconnected):
+            await connect(reactor, "ws://[::1]:81/")
+        server.join()
+    assert (b"\r\nHost: [::1]:81\r\n" in heads[0], heads[1:]) == (True, [])
 
 
 def upgrade_request(version=13):

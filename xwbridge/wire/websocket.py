@@ -18,7 +18,13 @@ from twisted.internet.ssl import optionsForClientTLS
 from xwbridge import __version__
 from xwbridge.wire import json
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected
-from xwbridge.wire.dialling import BAD_CERTIFICATE, CONNECT_SECONDS, is_bad_certificate, why_unreachable
+from xwbridge.wire.dialling import (
+    BAD_CERTIFICATE,
+    CONNECT_SECONDS,
+    MAX_HEAD_BYTES,
+    is_bad_certificate,
+    why_unreachable,
+)
 from xwbridge.wire.framing import TooLong
 from xwbridge.wire.gather import Gatherer
 from xwbridge.wire.internals.sockets import unsent_bytes, write_promptly
@@ -205,7 +211,9 @@ class _ClientProtocol(_Protocol, WebSocketClientProtocol):  # type: ignore[misc]
 
     def dataReceived(self, data: bytes) -> None:
         super().dataReceived(data)
-        if self.channel and not self.inside_message:
+        if self.state == self.STATE_CONNECTING and len(self.data) > MAX_HEAD_BYTES:
+            self.transport.abortConnection()
+        elif self.channel and not self.inside_message:
             self._gatherer.on_read(len(data))
 
     def sendData(self, data: bytes, sync: bool = False, chopsize: int | None = None) -> None:
@@ -248,6 +256,8 @@ async def connect(
     endpoint: Any = HostnameEndpoint(reactor, factory.host, factory.port, timeout=CONNECT_SECONDS)
     if factory.isSecure:
         endpoint = wrapClientTLS(optionsForClientTLS(factory.host), endpoint)
+    if ":" in factory.host:  # From here on it is only for the Host header.
+        factory.host = f"[{factory.host}]"
     try:
         await endpoint.connect(factory)
     except error.ConnectingCancelledError:

@@ -3,6 +3,7 @@ no session is made, so no credentials are ever looked for in the environment, a 
 """
 
 from collections.abc import Mapping
+from urllib.parse import urlsplit
 
 from botocore.auth import UNSIGNED_PAYLOAD, S3SigV4Auth
 from botocore.awsrequest import AWSRequest
@@ -18,6 +19,9 @@ def sign(
     method: str, url: str, headers: Mapping[str, str], region: str, key_id: str, secret: str
 ) -> dict[str, str]:
     """`headers`, with those that authenticate the request."""
-    request = AWSRequest(method, url, headers)
+    # Left to itself, botocore would sign the host in lower case, and Twisted send it as it was typed.
+    parts = urlsplit(url)
+    host = parts.netloc.lower().removesuffix(":443" if parts.scheme == "https" else ":80")
+    request = AWSRequest(method, url, {**headers, "Host": host})
     _Signer(Credentials(key_id, secret), "s3", region).add_auth(request)
     return dict(request.headers.items())
