@@ -165,7 +165,12 @@ def test_a_result_gives_its_content_directly_and_all_of_itself_through_mcp(admin
     image = {"type": "image", "data": "AA==", "mimeType": "image/png"}
     plugin.answer = lambda _: {"content": "A cat", "isError": True, "contentBlocks": [image]}
     caller = admin.mint(allow(f"{path}/**"))
-    assert caller.call(f"{path}/look") == "A cat"
+    reply = caller.post(f"{path}/look")
+    assert (ok(reply), reply.headers["X-Tool-Error"], admin.outcome_of(reply)) == (
+        "A cat",
+        "true",
+        "tool_error",
+    )
 
     def mcp(method, **params):
         message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}

@@ -71,6 +71,11 @@ class Client:
     def unmount(self, path):
         self.call("system/registry/delete", path=path)
 
+    def outcome_of(self, reply):
+        """What the audit trail says of the request that got this reply."""
+        [entry] = self.call("system/audit/list", requestId=reply.headers["X-Request-Id"])["items"]
+        return entry["outcome"]
+
     def set_secret(self, name, value):
         self.daemon.leaks.plant(value)
         self.call("system/secret/set", name=name, value=value)

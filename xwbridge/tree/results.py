@@ -6,11 +6,12 @@ import msgspec
 from attrs import frozen
 from msgspec import Raw
 
-from xwbridge.observe import audit
-from xwbridge.tree.errors import unavailable
+from xwbridge.tree.errors import HtbpError, unavailable
 from xwbridge.wire import json
 
 TRUE = Raw(b"true")
+#: The header that marks a 200 whose tool reported a failure.
+TOOL_ERROR = b"X-Tool-Error"
 
 
 @frozen
@@ -21,6 +22,13 @@ class McpResult:
     whole: Raw
     #: The value for a direct call, if it is not to be derived from `whole`.
     value: Raw | None = None
+
+
+@frozen
+class Failed:
+    """What a remote's tool gave as it reported a failure."""
+
+    value: Raw
 
 
 @frozen
@@ -37,34 +45,31 @@ class _Parts(msgspec.Struct, rename="camel"):
     is_error: Raw = Raw()
 
 
-class _Verdict(msgspec.Struct, rename="camel"):
-    is_error: Raw = Raw()
-
-
 class _Block(msgspec.Struct):
     type: str = ""
     text: str = ""
 
 
-def to_json(result: object) -> bytes:
-    if isinstance(result, McpResult):
-        result = result.value or _value_of(result.whole)
-    return json.encode(result)
-
-
-def is_tool_error(result: object) -> bool:
-    """For a result that `to_json` has taken."""
-    return isinstance(result, McpResult) and json.decode(result.whole, _Verdict).is_error == TRUE
-
-
-def _value_of(whole: Raw) -> object:
+def reduce(result: object) -> tuple[bytes, bool]:
+    """One JSON value, and whether the tool says that it failed. Raises `unavailable`."""
+    if isinstance(result, Failed):
+        return json.encode(result.value), True
+    if not isinstance(result, McpResult):
+        return json.encode(result), False
     try:
-        parts = json.decode(whole, _Parts)
-        blocks = [json.decode(block, _Block) for block in parts.content or ()]
+        parts = json.decode(result.whole, _Parts)
+        value = result.value or _value_of(parts)
     except ValueError:
-        raise unavailable("The tool ran, but its result is not a valid MCP result") from None
-    if parts.is_error == TRUE:
-        audit.note(outcome="tool_error")
+        raise malformed() from None
+    return json.encode(value), parts.is_error == TRUE
+
+
+def malformed() -> HtbpError:
+    return unavailable("The tool ran, but its result is not a valid MCP result")
+
+
+def _value_of(parts: _Parts) -> object:
+    blocks = [json.decode(block, _Block) for block in parts.content or ()]
     if not blocks and parts.structured_content:
         return parts.structured_content
     if all(block.type == "text" for block in blocks):

@@ -47,7 +47,7 @@ class Tree:
         return command
 
     async def invoke(self, command: Command, arguments: Arguments, call: Call) -> object:
-        """Run a command that `resolve` has just given. `results.to_json` encodes what it returns."""
+        """Run a command that `resolve` has just given. `results.reduce` encodes what it returns."""
         for name in arguments:
             if name.startswith("~") and not (name == DELIVERY_KEY and command.delivery):
                 raise invalid(f"`{name}` is a control key that this command does not take")

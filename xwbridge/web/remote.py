@@ -8,11 +8,11 @@ from xwbridge.tree.errors import invalid
 from xwbridge.tree.federation import calls
 from xwbridge.tree.federation.hops import DIRECT, Inbound
 from xwbridge.tree.federation.remote import Remote
+from xwbridge.tree.results import TOOL_ERROR
+from xwbridge.web.htbp import mark_tool_error
 from xwbridge.web.site import Request
 from xwbridge.wire.http import header
 
-#: Marks a 200 whose tool reported a failure.
-TOOL_ERROR = b"X-Tool-Error"
 _IDEMPOTENCY_KEY = "x-tb-idempotency-key"
 _MAX_IDEMPOTENCY_KEY = 255
 # The protocol's own types. A browser might run any other, with our origin's rights.
@@ -43,7 +43,7 @@ async def forward(request: Request, remote: Remote, target: str) -> None:
     if (delivery := header(response.headers, "x-tb-delivery")) in ("realtime", "mailbox"):
         request.setHeader(b"X-Tb-Delivery", delivery)
     if response.headers.hasHeader(TOOL_ERROR):
-        request.setHeader(TOOL_ERROR, b"true")
+        mark_tool_error(request)
     content_type = response.headers.getRawHeaders(b"content-type", [b""])[-1]
     is_inert = _INERT_TYPE.fullmatch(content_type)
     request.respond(response.status, content_type if is_inert else b"application/octet-stream", response.body)

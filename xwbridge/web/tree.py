@@ -11,7 +11,7 @@ from twisted.web.server import NOT_DONE_YET
 
 from xwbridge.tree import paths, render, results
 from xwbridge.tree.answers import Answers
-from xwbridge.tree.commands import OK, Call, Queueing
+from xwbridge.tree.commands import OK, Queueing
 from xwbridge.tree.errors import HtbpError, invalid, not_found, parse
 from xwbridge.tree.federation.remote import Remotes
 from xwbridge.tree.federation.search import FederatedSearch
@@ -25,9 +25,10 @@ from xwbridge.tree.registrar import Registrar, shown
 from xwbridge.tree.render import Form
 from xwbridge.tree.search import SearchRequest
 from xwbridge.tree.tree import Tree, parse_arguments
-from xwbridge.web.htbp import HtbpResource, answer, respond_json
-from xwbridge.web.remote import TOOL_ERROR, forward, inbound
+from xwbridge.web.htbp import HtbpResource, answer, caller, mark_tool_error, respond_json
+from xwbridge.web.remote import forward, inbound
 from xwbridge.web.site import JSON, Request
+from xwbridge.wire import json
 from xwbridge.wire.shapes import Strict
 
 _TYPES = {"json": JSON, "markdown": b"text/markdown; charset=utf-8", "dsl": b"text/plain; charset=utf-8"}
@@ -112,17 +113,17 @@ class TreeResource(HtbpResource):
             return
         else:
             command = await self._tree.resolve(request.key, target.path)
-        call = evolve(_caller(request), queueing=_queueing(request)) if command.delivery else _caller(request)
+        call = evolve(caller(request), queueing=_queueing(request)) if command.delivery else caller(request)
         value = await self._tree.invoke(command, parse_arguments(request.body), call)
         if isinstance(value, results.Delivered):
             request.setHeader(b"X-Tb-Delivery", value.way)
             if value.way == "mailbox":
-                request.respond(202, JSON, results.to_json(value.value))
+                request.respond(202, JSON, json.encode(value.value))
                 return
             value = value.value
-        result = results.to_json(value)
-        if results.is_tool_error(value):
-            request.setHeader(TOOL_ERROR, b"true")
+        result, has_failed = results.reduce(value)
+        if has_failed:
+            mark_tool_error(request)
         if _form(request.header(b"accept")) == "json":
             request.respond(200, JSON, result)
         else:
@@ -179,7 +180,7 @@ class TreeResource(HtbpResource):
 
     async def _authorize(self, request: Request, target: _Target) -> None:
         asked = parse(request.body or b"{}", _Authorization)
-        respond_json(request, await self._tree.authorize(target.path, asked.redirect_uri, _caller(request)))
+        respond_json(request, await self._tree.authorize(target.path, asked.redirect_uri, caller(request)))
 
     async def _list_feedback(self, request: Request, target: _Target) -> None:
         buried = request.query.get("hidden") == ["1"]
@@ -199,12 +200,6 @@ class TreeResource(HtbpResource):
     async def _delete_feedback(self, request: Request, target: _Target) -> None:
         await self._feedback.delete(request.key, target.path, target.id)
         respond_json(request, OK)
-
-
-def _caller(request: Request) -> Call:
-    return Call(
-        request.key, lambda: request.base_url, origin=lambda: request.own_origin, size=len(request.body)
-    )
 
 
 def _queueing(request: Request) -> Queueing:

@@ -17,7 +17,7 @@ from tests.support.federation import (
     refusal,
 )
 from tests.support.htbp import Client, allow, error_of, ok
-from tests.support.mcp import call_tool, projected
+from tests.support.mcp import call_tool, projected, rpc
 from tests.support.upstream import DROP, HANG, Upstream
 
 SEARCHABLE = {"/~describe": lambda _: {"kind": "directory", "capabilities": ["search", "search:federated"]}}
@@ -110,6 +110,19 @@ def test_a_remotes_error_is_an_mcp_tool_error(admin, remote):
     remote.routes["/docs/find"] = lambda _: refusal(409, "Stale", "conflict")
     result = call_tool(admin, "eu__docs__find")["result"]
     assert (result["isError"], result["structuredContent"]["code"]) == (True, "conflict")
+
+
+def test_a_failure_that_a_remotes_tool_reports_stays_one_on_every_surface(admin, remote):
+    headers = {"Content-Type": "application/json", "X-Tool-Error": "true"}
+    remote.routes["/docs/find/~help"] = lambda _: help_page("docs/find", cmds=[command("/docs/find")])
+    remote.routes["/docs/find"] = lambda _: (200, headers, b'"No such title"')
+    direct, through_mcp = admin.post("eu/docs/find"), rpc(admin, "tools/call", {"name": "eu__docs__find"})
+    assert (ok(direct), direct.headers["X-Tool-Error"]) == ("No such title", "true")
+    assert ok(through_mcp)["result"] == {
+        "content": [{"type": "text", "text": "No such title"}],
+        "isError": True,
+    }
+    assert admin.outcome_of(direct) == admin.outcome_of(through_mcp) == "tool_error"
 
 
 def nested(depth):

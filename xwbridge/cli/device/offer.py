@@ -16,22 +16,16 @@ from xwbridge.cli.device.settings import DeviceSettings
 from xwbridge.nodes.device import frames
 from xwbridge.nodes.mcp.stdio import StdioServer
 from xwbridge.storage.workers import Workers
+from xwbridge.tree import results
 from xwbridge.tree.commands import Arguments, Command, declared_commands
 from xwbridge.tree.errors import HtbpError, not_found
 from xwbridge.tree.mount import Mount
 from xwbridge.tree.node import DECLARED, Node
-from xwbridge.tree.results import McpResult, to_json
-from xwbridge.wire import json
-from xwbridge.wire.shapes import Shape
 from xwbridge.wire.waiting import spawn
 
 MAX_ERROR_CHARACTERS = 4000
 
 log = Logger()
-
-
-class _Verdict(Shape, frozen=True):
-    is_error: object = False
 
 
 class Offer(Service):
@@ -91,14 +85,14 @@ class Offer(Service):
         """Raises `HtbpError`."""
         call = DeviceCall(Key(caller.key_id, caller.owner), lambda: self._url, capability=capability)
         try:
-            result = await command.run(arguments, call)
-            value = to_json(result).decode(errors="replace")  # One bad byte would end the socket.
+            encoded, has_failed = results.reduce(await command.run(arguments, call))
         except (HtbpError, CancelledError):
             raise
         except Exception:
             log.failure("{name} failed", name=command.name)
             raise HtbpError("internal", "Internal error; the device's log has the details") from None
-        if isinstance(result, McpResult) and json.decode(result.whole, _Verdict).is_error:
+        value = encoded.decode(errors="replace")  # One bad byte would end the socket.
+        if has_failed:
             raise HtbpError("internal", f"The tool reported an error: {value[:MAX_ERROR_CHARACTERS]}")
         return Raw(value.encode())
 

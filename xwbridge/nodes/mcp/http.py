@@ -56,13 +56,13 @@ def mcp_kind(clock: Any, upstreams: Upstreams, grants: Grants) -> Kind[McpConfig
     def open_node(node: Node, config: McpConfig) -> McpHandler:
         upstreams.check_url(node, "url", config.url)
         if config.auth:
-            return OAuthMount(clock, upstreams, node, config, grants)
-        return Mount(clock, upstreams, node, config)
+            return OAuthServer(clock, upstreams, node, config, grants)
+        return HttpServer(clock, upstreams, node, config)
 
     return Kind("mcp", McpConfig, open_node)
 
 
-class Mount(McpHandler):
+class HttpServer(McpHandler):
     def __init__(self, clock: Any, upstreams: Upstreams, node: Node, config: McpConfig) -> None:
         super().__init__(node.path)
         self._clock, self._upstreams, self._config = clock, upstreams, config
@@ -129,7 +129,7 @@ class Mount(McpHandler):
         )
 
 
-class OAuthMount(Mount):
+class OAuthServer(HttpServer):
     def __init__(
         self, clock: Any, upstreams: Upstreams, node: Node, config: McpConfig, grants: Grants
     ) -> None:

@@ -9,7 +9,7 @@ from xwbridge.access.keys import Key
 from xwbridge.tree.commands import DELIVERY_KEY, Arguments, Call
 from xwbridge.tree.errors import ErrorBody, HtbpError, unavailable
 from xwbridge.tree.federation.remote import JSON_HEADERS, Remote
-from xwbridge.tree.results import Delivered
+from xwbridge.tree.results import TOOL_ERROR, Delivered, Failed
 from xwbridge.tree.upstreams import CALL_SECONDS, MAX_RESULT_BYTES, status_failure
 from xwbridge.wire import json
 from xwbridge.wire.http import Response
@@ -43,6 +43,8 @@ async def run(remote: Remote, path: str, arguments: Arguments, call: Call) -> ob
         value = json.decode(response.body.decode().encode() or b"null", Raw)
     except ValueError:
         raise unavailable("The call ran, but the remote's answer is not JSON") from None
+    if response.headers.hasHeader(TOOL_ERROR):
+        return Failed(value)
     if DELIVERY_KEY in arguments:
         return Delivered("mailbox" if response.status == 202 else "realtime", value)
     return value

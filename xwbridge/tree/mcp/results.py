@@ -5,14 +5,16 @@ from typing import Any
 from msgspec import Raw
 
 from xwbridge.observe import audit
-from xwbridge.tree.errors import HtbpError, unavailable
-from xwbridge.tree.results import TRUE, Delivered, McpResult
+from xwbridge.tree.errors import HtbpError
+from xwbridge.tree.results import TRUE, Delivered, Failed, McpResult, malformed
 from xwbridge.wire import json
 
 
 def tool_result(result: object, *, modern: bool) -> dict[str, Any]:
     if isinstance(result, McpResult):
         return _passed_on(result.whole, modern)
+    if isinstance(result, Failed):
+        return _failure(result.value, "tool_error")
     if isinstance(result, Delivered):
         result = {"delivery": result.way, "operation" if result.way == "mailbox" else "result": result.value}
     value = json.encode(result).strip()
@@ -22,8 +24,12 @@ def tool_result(result: object, *, modern: bool) -> dict[str, Any]:
 
 
 def error_result(error: HtbpError) -> dict[str, Any]:
-    audit.note(outcome=error.code)
-    return tool_result(error.body, modern=False) | {"isError": True}
+    return _failure(error.body, error.code)
+
+
+def _failure(value: object, outcome: str) -> dict[str, Any]:
+    audit.note(outcome=outcome)
+    return tool_result(value, modern=False) | {"isError": True}
 
 
 def _passed_on(whole: Raw, modern: bool) -> dict[str, Any]:
@@ -31,7 +37,7 @@ def _passed_on(whole: Raw, modern: bool) -> dict[str, Any]:
     try:
         members: dict[str, Any] = json.decode(whole, dict[str, Raw])
     except ValueError:
-        raise unavailable("The tool ran, but its result is not a valid MCP result") from None
+        raise malformed() from None
     if members.get("isError") == TRUE:
         audit.note(outcome="tool_error")
     structured = members.get("structuredContent")
