@@ -8,11 +8,10 @@ from twisted.web.server import NOT_DONE_YET
 
 from xwbridge.observe import audit
 from xwbridge.tree import paths
-from xwbridge.tree.commands import Call
 from xwbridge.tree.errors import HtbpError
 from xwbridge.tree.mcp.projection import Projection, View
 from xwbridge.tree.mcp.server import McpPeer
-from xwbridge.web.htbp import HtbpResource
+from xwbridge.web.htbp import HtbpResource, caller
 from xwbridge.web.site import JSON, Refusal, Request
 from xwbridge.wire.jsonrpc import INTERNAL_ERROR
 from xwbridge.wire.stall import SocketChannel
@@ -32,9 +31,7 @@ class McpResource(HtbpResource):
 
     def render(self, request: Request) -> int:
         view, exchange = _view(request.uri.partition(b"?")[2]), _Exchange(self._clock, request)
-        call = Call(
-            request.key, lambda: request.base_url, origin=lambda: request.own_origin, size=len(request.body)
-        )
+        call = caller(request)
         peer = exchange.peer = McpPeer(self._clock, exchange, self._projection, view, call, exchange.header)
         peer.receive(request.body)
         if peer.notified:
