@@ -1,5 +1,6 @@
 import gc
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -10,11 +11,13 @@ from tests.support import scripted_agent
 from tests.support.app import App
 from tests.support.cluster import replicas  # noqa: F401
 from tests.support.daemon import Daemon
-from tests.support.files import running, seaweedfs  # noqa: F401
+from tests.support.files import place, running, seaweedfs  # noqa: F401
 from tests.support.frames import every_frame_follows_its_schema  # noqa: F401
 from tests.support.gateway import admin, root, upstream  # noqa: F401
 from tests.support.postgres import postgres  # noqa: F401
+from tests.support.real_agents import model  # noqa: F401
 from tests.support.redis import redis  # noqa: F401
+from tests.support.tree import parts  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
@@ -40,6 +43,18 @@ def bridge(tmp_path_factory):
         for provider in settings["providers"]:
             App(daemon).wait_until_ready(provider)
         yield daemon
+
+
+@pytest.fixture
+def thread(bridge):
+    return App(bridge).thread("first")
+
+
+@pytest.fixture
+def meanwhile():
+    """Runs a function on another thread, and gives its future."""
+    with ThreadPoolExecutor() as pool:
+        yield pool.submit
 
 
 @pytest.fixture(autouse=True)

@@ -8,11 +8,6 @@ from tests.support.daemon import ADMIN_KEY
 from tests.support.htbp import Client, allow
 
 
-@pytest.fixture
-def thread(bridge):
-    return App(bridge).thread("first")
-
-
 def approve(thread, approval, decision, key=None):
     app = App(thread.app.daemon, key=key) if key else thread.app
     answer = app.call(

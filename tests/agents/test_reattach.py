@@ -4,17 +4,8 @@ import socket
 import pytest
 
 from tests.support import eventually
-from tests.support.app import STREAMING, TRANSPORTS, App
+from tests.support.app import STREAMING, TRANSPORTS, App, words
 from tests.support.htbp import Client, allow
-
-
-def words(count):
-    return "".join(f"w{number} " for number in range(count))
-
-
-@pytest.fixture
-def thread(bridge):
-    return App(bridge).thread("first")
 
 
 @pytest.mark.parametrize("transport", STREAMING)

@@ -13,11 +13,6 @@ from xwbridge.agents.artifacts import SMALL_WORKSPACE_ENTRIES
 
 
 @pytest.fixture
-def thread(bridge):
-    return App(bridge).thread("first")
-
-
-@pytest.fixture
 def workspace(thread):
     return Path(thread.say("hello")["remoteWorkingDirectory"])
 

@@ -10,17 +10,13 @@ from pathlib import Path
 import pytest
 
 from tests.support import eventually, scripted_agent
-from tests.support.app import TRANSPORTS, App, envelope
+from tests.support.app import TRANSPORTS, App, envelope, words
 from tests.support.cluster import Replicas
 from tests.support.daemon import ADMIN_KEY, APP_KEY
 from tests.support.htbp import Client, allow
 from tests.support.scripted_gateway import ScriptedGateway, message
 
 pytestmark = pytest.mark.programs
-
-
-def words(count):
-    return "".join(f"w{number} " for number in range(count))
 
 
 def agent_in(directory):

@@ -59,12 +59,6 @@ def chat(key, text, state="delta", run="run1"):
 
 
 @pytest.fixture(scope="module")
-def gateway():
-    with ScriptedGateway() as gateway:
-        yield gateway
-
-
-@pytest.fixture(scope="module")
 def daemon(tmp_path_factory, gateway):
     directory = tmp_path_factory.mktemp("daemon")
     with Daemon(directory, env=gateway.env, providers={"openclaw": gateway.provider}) as daemon:

@@ -5,19 +5,12 @@ import pytest
 from tests.support import scripted_agent
 from tests.support.app import App, august_prompt
 from tests.support.daemon import Daemon
-from tests.support.scripted_gateway import ScriptedGateway
 
 SKILLS = [
     {"id": "pdf", "label": "PDF", "description": "Read and merge PDF documents", "installed": True},
     {"id": "deck", "label": "Slides", "description": "制作演示文稿和幻灯片", "installed": True},
     {"id": "video", "label": "Video", "description": "Trim video and burn subtitles", "installed": False},
 ]
-
-
-@pytest.fixture(scope="module")
-def gateway():
-    with ScriptedGateway() as gateway:
-        yield gateway
 
 
 @pytest.fixture(scope="module")

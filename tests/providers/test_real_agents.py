@@ -14,7 +14,7 @@ import pytest
 from tests.support import eventually, free_port, processes
 from tests.support.app import App
 from tests.support.daemon import ADMIN_KEY, APP_KEY, Daemon
-from tests.support.real_agents import CODEX, EVERY_AGENT, GEMINI, HERMES, OPENCODE, Model, tool
+from tests.support.real_agents import CODEX, EVERY_AGENT, GEMINI, HERMES, OPENCODE, tool
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
 
@@ -29,12 +29,6 @@ def slow(*agents):
 
 def only(*agents):
     return pytest.mark.parametrize("agent", slow(*agents), indirect=True)
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    with Model(tmp_path_factory.mktemp("model")) as model:
-        yield model
 
 
 @pytest.fixture(scope="module")

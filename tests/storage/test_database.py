@@ -24,11 +24,6 @@ on_postgres = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.programs)])
-def url(request):
-    return request.getfixturevalue("postgres").new_database() if request.param == "postgres" else ""
-
-
 @pytest.fixture
 def database(tmp_path, url):
     yield (opened := Database(reactor, tmp_path / "data", url))

@@ -21,11 +21,6 @@ WITH_KEYS = "0006"
 SAMPLES = {str: "text", bytes: b"\0bytes", int: 7, float: 0.1, bool: True}
 
 
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.programs)])
-def url(request):
-    return request.getfixturevalue("postgres").new_database() if request.param == "postgres" else ""
-
-
 @pytest.fixture
 def open_at(monkeypatch):
     def open_at(revision, directory, url=""):

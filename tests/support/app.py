@@ -161,3 +161,8 @@ def august_prompt(words, permission="default", workspace="/Users/someone/.xworkm
         f"- localWorkspace: {workspace}\nExecution context:\n- target: agent\n- permission: {permission}\n"
         f"User request:\n{words}"
     )
+
+
+def words(count):
+    """What the scripted agent says when it is told to stream that many."""
+    return "".join(f"w{number} " for number in range(count))

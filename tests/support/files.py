@@ -86,3 +86,8 @@ def in_every_place(metafunc, *names):
     chosen = any(mark.args[0] == "place" for mark in metafunc.definition.iter_markers("parametrize"))
     if "place" in metafunc.fixturenames and not chosen:
         metafunc.parametrize("place", names, indirect=True)
+
+
+@pytest.fixture
+def place(request, running):
+    return running(request)

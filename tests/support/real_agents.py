@@ -212,3 +212,9 @@ EVERY_AGENT = [
     pytest.param(HERMES, id="hermes"),
     *(pytest.param(agent, id=agent.id, marks=pytest.mark.programs) for agent in (CODEX, OPENCODE, GEMINI)),
 ]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    with Model(tmp_path_factory.mktemp("model")) as model:
+        yield model

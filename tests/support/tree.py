@@ -1,6 +1,8 @@
 """The tool tree in this process, for tests that need a `Clock` or a handler of their own."""
 
+import pytest
 from twisted.internet.defer import maybeDeferred
+from twisted.internet.task import Clock
 
 from xwbridge.access.keys import Key
 from xwbridge.access.scopes import ACTIONS, Scope, Scopes
@@ -78,3 +80,10 @@ class Parts:
         if hasattr(outcome, "raiseException"):
             outcome.raiseException()
         return outcome
+
+
+@pytest.fixture
+def parts(tmp_path):
+    parts = Parts(Clock(), tmp_path)
+    yield parts
+    parts.database.close()

@@ -1,11 +1,8 @@
-import pytest
 from twisted.internet.defer import Deferred
-from twisted.internet.task import Clock
 
 from tests.support import scripted_agent
 from tests.support.app import App
 from tests.support.htbp import Client, allow, http_tool
-from tests.support.tree import Parts
 from tests.support.upstream import DROP, Upstream
 from xwbridge.tree.health import ANSWER_SECONDS, PROBE_SECONDS, PROBES_AT_ONCE, UpstreamHealth
 from xwbridge.tree.node import Handler
@@ -50,13 +47,6 @@ class Silent(Handler):
     async def probe(self):
         self.probes += 1
         await Deferred()
-
-
-@pytest.fixture
-def parts(tmp_path):
-    parts = Parts(Clock(), tmp_path)
-    yield parts
-    parts.database.close()
 
 
 def test_silent_upstreams_are_probed_a_few_at_a_time_and_hold_up_no_answer(parts):

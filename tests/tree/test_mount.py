@@ -4,9 +4,8 @@ import json
 
 import pytest
 from twisted.internet.defer import Deferred
-from twisted.internet.task import Clock
 
-from tests.support.tree import ADMIN, Parts, Tools, key_with, tool
+from tests.support.tree import ADMIN, Tools, key_with, tool
 from xwbridge.access.scopes import Scope
 from xwbridge.tree.errors import HtbpError, unavailable
 from xwbridge.tree.mount import (
@@ -42,13 +41,6 @@ class Remote(Tools):
 
     async def retire(self, removed):
         self.events.append("removed" if removed else "replaced")
-
-
-@pytest.fixture
-def parts(tmp_path):
-    parts = Parts(Clock(), tmp_path)
-    yield parts
-    parts.database.close()
 
 
 def names(parts):

@@ -1,7 +1,6 @@
 import pytest
-from twisted.internet.task import Clock
 
-from tests.support.tree import ADMIN, Parts, key_with
+from tests.support.tree import ADMIN, key_with
 from xwbridge.access.scopes import Scope
 from xwbridge.nodes.directory import DIRECTORY
 from xwbridge.tree import quota
@@ -11,13 +10,6 @@ from xwbridge.tree.registrar import Registrar
 from xwbridge.tree.registry import Registry
 
 WRITER = key_with(Scope("**", ("register",)))
-
-
-@pytest.fixture
-def parts(tmp_path):
-    parts = Parts(Clock(), tmp_path)
-    yield parts
-    parts.database.close()
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_NODES_OF_KEY", 2), ("MAX_BYTES_OF_KEY", 3000)])

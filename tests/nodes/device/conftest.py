@@ -1,5 +1,3 @@
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from tests.support.devices import ScriptedDevice, device_key
@@ -23,9 +21,3 @@ def dial():
 def device(admin, dial, root):
     """Connected, and yet to say hello."""
     return dial(device_key(admin, root), root)
-
-
-@pytest.fixture
-def meanwhile():
-    with ThreadPoolExecutor() as pool:
-        yield pool.submit

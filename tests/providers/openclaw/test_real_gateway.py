@@ -13,7 +13,7 @@ from tests.support import eventually
 from tests.support.app import App
 from tests.support.daemon import ADMIN_KEY, Daemon
 from tests.support.openclaw import CURRENT, OLDER, RELEASES, TOKEN, Cable, Gateway, provider_at
-from tests.support.real_agents import Model, tool
+from tests.support.real_agents import tool
 
 pytestmark = [pytest.mark.programs, pytest.mark.timeout(400)]
 
@@ -26,12 +26,6 @@ def words(count):
 
 def session_key(first_turn):
     return f"agent:main:xwbridge-task-{first_turn['turnId']}"
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    with Model(tmp_path_factory.mktemp("model")) as model:
-        yield model
 
 
 @pytest.fixture(scope="module", params=RELEASES)

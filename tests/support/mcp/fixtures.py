@@ -5,17 +5,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.daemon import Daemon
-from tests.support.htbp import Client
 from tests.support.mcp.scripted import ScriptedServer
 
 _numbers = itertools.count()
-
-
-@pytest.fixture(scope="module")
-def admin(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("daemon")) as daemon:
-        yield Client(daemon)
 
 
 @pytest.fixture

@@ -1,1 +1,1 @@
-from tests.support.mcp.fixtures import admin, path, scripted  # noqa: F401
+from tests.support.mcp.fixtures import path, scripted  # noqa: F401

@@ -5,7 +5,6 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from tests.support import free_port
-from tests.support.daemon import Daemon
 from tests.support.files import unique
 from tests.support.htbp import Client, allow, error_of, ok
 from tests.support.upstream import DROP, Upstream
@@ -70,12 +69,6 @@ class Plugin(Upstream):
         reply = self.admin.register("refused", kind, provider=self.id, **config)
         assert error_of(reply) == (400, "invalid_argument")
         return reply.json["message"]
-
-
-@pytest.fixture(scope="module")
-def admin(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("daemon")) as daemon:
-        yield Client(daemon)
 
 
 @pytest.fixture

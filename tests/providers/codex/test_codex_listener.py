@@ -16,7 +16,7 @@ from tests.support import eventually, free_port, processes
 from tests.support.app import App
 from tests.support.daemon import Daemon
 from tests.support.htbp import Client, allow, http_tool
-from tests.support.real_agents import CODEX, Model, tool
+from tests.support.real_agents import CODEX, tool
 
 pytestmark = pytest.mark.programs
 
@@ -79,12 +79,6 @@ class Relay(socketserver.ThreadingTCPServer):
                 sink.sendall(data)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    with Model(tmp_path_factory.mktemp("model")) as model:
-        yield model
 
 
 @pytest.fixture(scope="module")

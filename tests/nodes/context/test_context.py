@@ -19,11 +19,6 @@ on_bucket = pytest.mark.parametrize("place", [OWN_BUCKET], indirect=True)
 once = pytest.mark.parametrize("place", [LOCAL], indirect=True)
 
 
-@pytest.fixture
-def place(request, running):
-    return running(request)
-
-
 def pytest_generate_tests(metafunc):
     in_every_place(metafunc, LOCAL, S3, OWN_BUCKET)
 

@@ -11,11 +11,6 @@ from xwbridge.nodes.skillhub.front_matter import FrontMatter, read_front_matter
 once = pytest.mark.parametrize("place", [LOCAL], indirect=True)
 
 
-@pytest.fixture
-def place(request, running):
-    return running(request)
-
-
 def pytest_generate_tests(metafunc):
     in_every_place(metafunc, LOCAL, S3, OWN_BUCKET)
 
