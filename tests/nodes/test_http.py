@@ -49,6 +49,18 @@ def test_arguments_too_large_for_a_url_are_refused_before_they_are_read(admin, m
     assert "32 KiB" in admin.post(path, {"tenant": 2, "tag": [1] * 100_000}).json["message"]
 
 
+def test_a_name_that_every_part_repeats_cannot_multiply_without_bound(admin, mount, upstream):
+    path = mount(http_tool("get", "/find?o[tenant]=1", "GET", styles={"a": "brackets", "o": "brackets"}))
+    for arguments, cause in (
+        ({"n" * 60_000: [1] * 40_000}, "32 KiB"),
+        ({"a": {"n" * 60_000: [[]] * 30_000}}, "1000 characters"),
+        ({"a": json.loads("[" * 20 + "]" * 20)}, "16 brackets"),
+        ({"o": {"tenant": 2}}, "set by this tool"),
+    ):
+        assert cause in admin.post(path, arguments).json["message"]
+    assert not upstream.seen
+
+
 @pytest.mark.parametrize(
     "arguments", [{}, *({"id": id} for id in ("..", ".", "../x", "a\\..", "", None, [1], "x" * 40_000))]
 )
@@ -71,9 +83,11 @@ def test_a_path_argument_cannot_leave_its_place(admin, mount, upstream, argument
         ("text/plain; name=é", b"a", b'"a"'),
         ("application/json", b"not json", b'"not json"'),
         ("application/json", b"", b"null"),
+        ("application/yaml", "文".encode(), '"文"'.encode()),
+        ("image/png", b"\x89PNG", b'{"contentType":"image/png","base64":"iVBORw=="}'),
     ],
 )
-def test_json_passes_untouched_and_anything_else_as_a_string(
+def test_json_passes_untouched_text_as_a_string_and_other_bytes_in_base64(
     admin, mount, upstream, content_type, body, answer
 ):
     upstream.routes["/echo"] = lambda _: (200, {"Content-Type": content_type}, body)
