@@ -37,7 +37,19 @@ paths:
       operationId: logIn
       security: []
       requestBody:
-        content: {application/x-www-form-urlencoded: {schema: {properties: {user: {type: string}}}}}
+        content:
+          application/x-www-form-urlencoded:
+            schema: {properties: {user: {type: string}, about: {type: object}, roles: {type: array}}}
+            encoding: {about: {style: deepObject, explode: true}, roles: {explode: false}}
+  /sets/{key}:
+    put:
+      operationId: putSets
+      parameters:
+        - {name: key, in: path, schema: &list {anyOf: [{type: array, items: {type: string}}, {type: 'null'}]}}
+        - {name: X-Tags, in: header, schema: *list}
+        - {name: by, in: query, style: pipeDelimited, schema: *list}
+        - {name: page, in: query, schema: {anyOf: [{properties: {size: {type: integer}}}, {type: 'null'}]}}
+      requestBody: {content: {'application/json; version=2; charset=latin1': {}}}
   /note:
     put: {operationId: setNote, requestBody: {content: {text/plain: {}}}}
     post: {operationId: touchNote}

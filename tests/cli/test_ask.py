@@ -104,6 +104,7 @@ def test_without_a_terminal_an_approval_is_denied_unless_told_otherwise(shell):
     assert shell.run("ask", input=full_access).stdout == "deny\n"
 
 
+@pytest.mark.slow
 def test_a_question_that_is_answered_elsewhere_is_withdrawn(shell, session):
     with shell.terminal("ask", "-s", session, "ASK make") as terminal:
         terminal.wait_for("Allow this?")
@@ -126,6 +127,7 @@ def test_ctrl_c_cancels_ask_but_only_leaves_attach(shell, session, bridge):
     assert state(bridge, session)["turns"][0]["status"] == "cancelled"
 
 
+@pytest.mark.slow
 def test_dropped_connections_lose_and_repeat_nothing(bridge, tmp_path, session):
     with Cable(bridge.port) as cable, (tmp_path / "answer").open("w") as answer:
         shell = Shell(bridge, tmp_path, XWBRIDGE_URL=f"http://127.0.0.1:{cable.port}", XWBRIDGE_KEY=ADMIN_KEY)
@@ -138,6 +140,7 @@ def test_dropped_connections_lose_and_repeat_nothing(bridge, tmp_path, session):
     assert state(bridge, session)["turnCount"] == 1
 
 
+@pytest.mark.slow
 def test_a_turn_is_followed_through_a_restart_on_another_port(start_daemon, tmp_path):
     agent = start_daemon(providers={"a": scripted_agent.settings(tmp_path / "a", "--name", "gemini")})
     App(agent).wait_until_ready("a")
@@ -191,6 +194,7 @@ def test_files_of_a_turn_in_this_directory_are_only_listed(shell, tmp_path):
     assert [path.name for path in shell.cwd.iterdir()] == ["made.txt"]
 
 
+@pytest.mark.slow
 def test_a_question_outlives_a_dropped_connection(bridge, tmp_path):
     with Cable(bridge.port) as cable:
         shell = Shell(bridge, tmp_path, XWBRIDGE_URL=f"http://127.0.0.1:{cable.port}", XWBRIDGE_KEY=ADMIN_KEY)
@@ -206,6 +210,7 @@ def test_a_question_outlives_a_dropped_connection(bridge, tmp_path):
     assert terminal.screen.endswith("allow\r\n")
 
 
+@pytest.mark.slow
 def test_ctrl_c_without_a_connection_does_not_claim_to_have_cancelled(bridge, shell, tmp_path, session):
     with Cable(bridge.port) as cable:
         far = Shell(bridge, tmp_path, XWBRIDGE_URL=f"http://127.0.0.1:{cable.port}", XWBRIDGE_KEY=ADMIN_KEY)
@@ -218,3 +223,22 @@ def test_ctrl_c_without_a_connection_does_not_claim_to_have_cancelled(bridge, sh
     assert "did not confirm" in terminal.screen
     shell.run("sessions", "--json", "cancel", session, status=2)
     assert shell.json("sessions", "cancel", session)["cancelled"]
+
+
+def test_standard_input_arrives_as_it_was_or_is_refused(shell):
+    assert json.dumps("  é\nINSPECT") in shell.run("ask", input="\ufeff  é\nINSPECT\n").stdout
+    for encoding in ("latin-1", "utf-16"):
+        assert b"not UTF-8" in shell.run("ask", input="SAY é".encode(encoding), status=2).stderr
+
+
+def test_a_question_shows_characters_that_have_no_shape(shell):
+    assert r"rm a\u200b\xa0\U000e0041 文" in shell.run("ask", "ASK rm a\u200b\xa0\U000e0041 文").stderr
+
+
+def test_the_default_directory_for_files_is_not_followed_if_it_is_a_link(bridge, tmp_path):
+    (tmp_path / "outside").mkdir()
+    (tmp_path / "xwbridge-files").symlink_to("outside")
+    shell = Shell(bridge, tmp_path)
+    workspace = shell.lines("ask", "-p", "hi")[-1]["remoteWorkingDirectory"]
+    assert "--save" in shell.run("ask", "-c", f"RUN touch {workspace}/a; echo ok", status=1).stderr
+    assert not any((tmp_path / "outside").iterdir())

@@ -8,11 +8,12 @@ import pytest
 
 from tests.support import scripted_agent
 from tests.support.app import App
+from tests.support.command import Shell
 from tests.support.daemon import Daemon
 from tests.support.htbp import Client
 from tests.support.operating import complaint, status, succeeds, xwbridge
 
-pytestmark = pytest.mark.programs
+pytestmark = pytest.mark.slow
 
 TOO_LONG_TO_INLINE = "by the agent\n" * 200_000
 
@@ -57,9 +58,9 @@ def test_a_backup_made_under_load_restores_a_whole_instance(start_daemon, tmp_pa
         assert Client(heir).call("notes/get", path="busy.txt")["content"].startswith("version ")
         [artifact] = App(heir, key=token).thread("a", "one").call("session.attach")["artifacts"]
         assert heir.http("GET", artifact["downloadUrl"], key=token).text == TOO_LONG_TO_INLINE
-        assert "in use" in complaint("restore", file, "--data-dir", heir.data_dir)
-    assert "not empty" in complaint("restore", file, "--data-dir", heir.data_dir)
-    assert "File exists" in complaint("backup", file, "--data-dir", heir.data_dir)
+        assert "in use" in complaint("restore", file, "--data-dir", heir.data_dir, status=6)
+    assert "not empty" in complaint("restore", file, "--data-dir", heir.data_dir, status=6)
+    assert "File exists" in complaint("backup", file, "--data-dir", heir.data_dir, status=6)
 
 
 def test_a_backup_that_is_cut_short_or_altered_restores_nothing(bridge, tmp_path):
@@ -67,6 +68,22 @@ def test_a_backup_that_is_cut_short_or_altered_restores_nothing(bridge, tmp_path
     key = (bridge.data_dir / "root-key").read_bytes()
     for content in (whole[:-100], whole.replace(key, key[::-1])):
         (tmp_path / "bad").write_bytes(content)
-        assert "not a whole backup" in complaint("restore", tmp_path / "bad", "--data-dir", tmp_path / "data")
+        assert "not a whole backup" in complaint(
+            "restore", tmp_path / "bad", "--data-dir", tmp_path / "data", status=2
+        )
         assert list((tmp_path / "data").iterdir()) == []
-    assert "holds no instance" in complaint("backup", tmp_path / "new", "--data-dir", tmp_path / "data")
+    assert "holds no instance" in complaint(
+        "backup", tmp_path / "new", "--data-dir", tmp_path / "data", status=5
+    )
+
+
+def test_a_program_gets_json_and_a_terminal_no_archive(bridge, tmp_path):
+    shell = Shell(bridge, tmp_path)
+    assert shell.json("backup", "b.zip") == {"savedAs": "b.zip", "missing": [], "hasRootKey": True}
+    assert shell.json("backup", "b.zip", status=6)["code"] == "conflict"
+    assert shell.json("backup", "-", status=2)["code"] == "usage"
+    assert shell.json("restore", "b.zip", "--data-dir", "new") == {"dataDir": str(tmp_path / "new")}
+    assert shell.json("restore", "absent.zip", status=2)["code"] == "usage"
+    with shell.terminal("backup", "-") as terminal:
+        assert terminal.status() == 2
+    assert "PK" not in terminal.screen

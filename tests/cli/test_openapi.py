@@ -16,6 +16,7 @@ from tests.support.command import Shell
 from tests.support.htbp import error_of, http_tool
 from xwbridge.cli.openapi.api import Api
 from xwbridge.cli.openapi.document import Document, Unusable
+from xwbridge.cli.openapi.operations import Credential
 from xwbridge.nodes.http import HttpTool
 
 SHOP = Path(__file__).with_name("shop.yaml").read_text()
@@ -23,7 +24,7 @@ ROOT = Document(SHOP.encode()).root
 
 
 def tools_of(content):
-    return Api(Document(content), ()).tools(None, "")
+    return Api(Document(content), ()).tools(None, None)
 
 
 @pytest.fixture
@@ -37,26 +38,30 @@ def test_each_operation_sends_what_the_document_says(mount, admin, upstream, roo
     mount("--secret", root)
     trace, parts = {"X-Trace": "t1"}, [{"name": "leg", "parts": []}]
     calls = {
-        "list_items": {"tag": ["a", "b"], "ids": "1,2", "price[max]": 5},
+        "list_items": {"tag": ["a", "b"], "ids": [1, 2], "price": {"max": 5}},
         "add_item": {"dry": True, **trace, "name": "desk", "price": None, "parts": parts},
         "change_item": {"name": "a/b", "body": {"name": "new"}},
         "delete_items_name": {"name": "x"},
-        "log_in": {"user": "a&b"},
+        "log_in": {"user": "a&b", "about": {"pets": ["c", None], "age": 3}, "roles": ["d,e", "f"]},
         "set_note": {"body": "é"},
         "touch_note": {},
+        "put_sets": {"key": ["a", "b"], "X-Tags": ["c", "d"], "by": ["e", "f"], "size": 9, "body": 1},
     }
     for name, arguments in calls.items():  # By way of MCP, which checks them against the schemas.
         assert not mcp.call_tool(admin, f"{root}__{name}", arguments)["result"].get("isError")
+    form = "user=a%26b&about%5Bpets%5D%5B0%5D=c&about%5Bage%5D=3&roles=d%2Ce,f"
     fetch, *seen = upstream.seen
     assert [(s.method, s.target, s.headers["Content-Type"], s.body.decode()) for s in seen] == [
-        ("GET", "/v1/items?tag=a&tag=b&ids=1%2C2&price%5Bmax%5D=5", None, ""),
+        ("GET", "/v1/items?tag=a&tag=b&ids=1,2&price%5Bmax%5D=5", None, ""),
         ("POST", "/v1/items?dry=true", "application/json", seen[1].body.decode()),
         ("PATCH", "/v1/items/a%2Fb", "application/json", seen[2].body.decode()),
         ("DELETE", "/v1/items/x", None, ""),
-        ("POST", "/v1/login", "application/x-www-form-urlencoded", "user=a%26b"),
+        ("POST", "/v1/login", "application/x-www-form-urlencoded", form),
         ("PUT", "/v1/note", "text/plain", "é"),
         ("POST", "/v1/note", None, ""),
+        ("PUT", "/v1/sets/a,b?by=e%7Cf&size=9", "application/json; version=2", "1"),
     ]
+    assert seen[-1].headers["X-Tags"] == "c,d"
     assert (seen[1].json, seen[2].json) == ({"name": "desk", "price": None, "parts": parts}, {"name": "new"})
     assert (seen[1].headers["X-Trace"], seen[0].headers["X-Key"], fetch.headers["X-Key"]) == (
         "t1",
@@ -101,6 +106,12 @@ def test_the_secret_goes_where_the_scheme_says_and_no_argument_replaces_it(mount
         None,
     )
     assert error_of(admin.post(f"{root}/list_items", {"KEY": "mine"})) == (400, "invalid_argument")
+    admin.call(f"{root}/put_sets", key=["a", "b"])
+    assert upstream.seen[-1].target == "/v1/sets/a,b?key=s3%20cret"
+
+
+def test_of_schemes_that_are_used_alike_the_one_listed_first_is_taken():
+    assert Api(Document(json.dumps(ROOT, sort_keys=True).encode()), ()).scheme(None)[0] == "header"
 
 
 def test_a_file_with_a_relative_server_needs_an_endpoint(admin, upstream, root, tmp_path):
@@ -188,7 +199,7 @@ def test_a_damaged_document_is_refused_or_gives_tools_that_the_daemon_takes(chan
             holder[last] = copy.deepcopy(value)
     with suppress(Unusable):
         api = Api(Document(msgspec.json.encode(root)), ())
-        for tool in api.tools(api.scheme(None)[0], "X-Key"):
+        for tool in api.tools(api.scheme(None)[0], Credential("header", "x-key")):
             msgspec.json.decode(json.dumps(tool), type=HttpTool)
             assert jsonschema_rs.meta.is_valid(tool["inputSchema"])
         assert api.endpoint("https://shop.test/spec")

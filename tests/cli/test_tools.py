@@ -66,6 +66,22 @@ def test_arguments_take_the_types_of_the_schema(shell, api, upstream):
     assert len(upstream.seen) == 1
 
 
+def test_a_type_is_found_behind_references_and_choices(shell, admin, upstream, root):
+    numbers = {"type": "array", "items": {"$ref": "#/$defs/Level"}}
+    properties = {
+        "level": {"$ref": "#/$defs/Level"},
+        "levels": {"anyOf": [numbers, {"type": "null"}]},
+        "point": {"allOf": [{"properties": {"x": {"type": "number"}}}]},
+        "sure": {"const": True},
+        "loop": {"$ref": "#/properties/loop"},
+    }
+    schema = {"properties": properties, "$defs": {"Level": {"enum": [1, 2]}}}
+    admin.mount(root, "http", endpoint=upstream.url, tools=[http_tool("t", inputSchema=schema)])
+    shell.run("call", f"{root}/t", "level=1", "levels=2", 'point={"x": 3}', "sure=true", "loop=4")
+    assert upstream.seen[0].json == {"level": 1, "levels": [2], "point": {"x": 3}, "sure": True, "loop": "4"}
+    assert "  level  1 | 2\n" in shell.run("help", f"{root}/t").stdout
+
+
 def test_a_destructive_call_is_confirmed(shell, api, upstream):
     assert "--yes" in shell.run("call", f"{api}/wipe", input="yes\n", status=2).stderr
     for typed, status in (("n\n", 130), ("y\n", 0)):
@@ -77,6 +93,7 @@ def test_a_destructive_call_is_confirmed(shell, api, upstream):
     assert len(upstream.seen) == 2
 
 
+@pytest.mark.slow
 def test_a_real_mcp_server_is_mounted_called_and_unmounted(shell, root, tmp_path):
     with mcp.serving(mcp.SDK_SERVER, tmp_path) as url:
         assert "add" in shell.json("mount", root, url)["tools"]
@@ -88,6 +105,7 @@ def test_a_real_mcp_server_is_mounted_called_and_unmounted(shell, root, tmp_path
     shell.run("unmount", root, status=5)
 
 
+@pytest.mark.slow
 def test_signing_in_to_an_mcp_server(shell, root, tmp_path):
     with mcp.serving([*mcp.SDK_SERVER, "--oauth"], tmp_path) as url:
         assert "--sign-in" in shell.run("mount", root, url, status=2).stderr
@@ -139,16 +157,18 @@ def test_the_store_gives_a_file_back_without_replacing_another(shell, tmp_path):
     stored = json.loads((tmp_path / "out").read_text())
     assert (stored["contentType"], stored["filename"]) == ("image/png", "plot.png")
     file.write_text("changed")
+    file.chmod(0o600)
     assert shell.json("store", "get", stored["uri"])["savedAs"] == "plot-2.png"
     shell.run("store", "get", stored["uri"], file, status=6)
     assert (file.read_text(), (tmp_path / "plot-2.png").read_bytes()) == ("changed", content)
     assert shell.run("store", "get", stored["uri"], file, "--force").stderr == f"Saved {file}\n"
-    assert file.read_bytes() == content
+    assert (file.read_bytes(), file.stat().st_mode & 0o777) == (content, 0o600)
     assert stored["uri"] in shell.run("store", "list").stdout
     shell.run("store", "delete", stored["uri"])
     shell.run("store", "get", stored["uri"], status=5)
 
 
+@pytest.mark.slow
 def test_an_upload_over_the_limit_says_so(start_daemon, tmp_path):
     Client(daemon := start_daemon()).configure(storeMaxObjectBytes=1 << 20)
     refusal = Shell(daemon, tmp_path).run("store", "put", "-", input=b"x" * (64 << 20), status=1)

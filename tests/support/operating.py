@@ -29,10 +29,10 @@ def succeeds(*arguments, **options):
     return run.stdout
 
 
-def complaint(*arguments, **options):
+def complaint(*arguments, status, **options):
     run = xwbridge(*arguments, **options)
     [line] = run.stderr.decode().splitlines()
-    assert run.returncode == 1
+    assert run.returncode == status, line
     return line
 
 

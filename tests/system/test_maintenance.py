@@ -98,7 +98,7 @@ def test_an_instance_moves_twice_with_a_turn_running_and_leaves_nothing_writable
         assert thread.call("session.attach")["output"] == output
         with closing(sqlite3.connect(daemon.data_dir / "xwbridge.db")) as old, pytest.raises(sqlite3.Error):
             old.execute("DELETE FROM keys")
-        assert "pg_dump" in complaint("backup", tmp_path / "backup", "--data-dir", daemon.data_dir)
+        assert "pg_dump" in complaint("backup", tmp_path / "backup", "--data-dir", daemon.data_dir, status=2)
 
         assert thread.say("hello")["success"]
         assert error_of(begin(daemon, "database", databaseUrl=first)) == CONFLICT

@@ -33,7 +33,7 @@ def test_the_embedded_default_is_ready_and_offers_no_set_up(bridge):
     identity = ok(bridge.http("GET", "/healthz", key=None))["instanceId"]
     assert status(bridge) == {"state": "ready", "instanceId": identity, "pairingRequired": False}
     assert error_of(Client(bridge).post("~setup/configure", {})) == DENIED
-    assert "No daemon waits" in complaint("pair", "--data-dir", bridge.data_dir)
+    assert "No daemon waits" in complaint("pair", "--data-dir", bridge.data_dir, status=3)
 
 
 def test_a_token_lasts_an_hour_and_the_next_replaces_it(tmp_path):

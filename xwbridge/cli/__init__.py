@@ -24,10 +24,7 @@ COMMANDS = {
     "device": ("device.command:device", "Connect this machine to a bridge, as a device."),
     "executor": ("executor.command:executor", "Carry out the jobs of system/deployment on this machine."),
     "pair": ("pair:pair", "Print the token for setting up or recovering the daemon."),
-    "backup": (
-        "backup.commands:backup",
-        "Save the embedded database, the files and the keys.",
-    ),
+    "backup": ("backup.commands:backup", "Save the embedded database, the files and the keys."),
     "restore": ("backup.commands:restore", "Unpack a backup into a new data directory."),
 }
 
@@ -42,6 +39,12 @@ class _LazyGroup(click.Group):
         module, _, attribute = COMMANDS[cmd_name][0].partition(":")
         command: click.Command = getattr(import_module(f"{__name__}.{module}"), attribute)
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        from xwbridge.cli.failure import reported  # Not for --help.
+
+        with reported(ctx):
+            return super().invoke(ctx)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from xwbridge.cli.terminal import Exit, Failure
+from xwbridge.cli.failure import Exit, Failure
 from xwbridge.system import signpost
 from xwbridge.wire.addresses import url_problem
 
@@ -69,9 +69,10 @@ class Address:
     def key(self) -> Key:
         if self._key_file:
             return _key_in(self._key_file)
-        for variable in ("XWBRIDGE_KEY", "XWBRIDGE_ADMIN_KEY") if self.is_local else ("XWBRIDGE_KEY",):
-            if secret := os.environ.get(variable, "").strip():
-                return _key(secret, f"${variable}")
+        if (secret := os.environ.get("XWBRIDGE_KEY")) is not None:  # An empty one must not mean the admin's.
+            return _key(secret, "$XWBRIDGE_KEY")
+        if self.is_local and (secret := os.environ.get("XWBRIDGE_ADMIN_KEY", "").strip()):
+            return _key(secret, "$XWBRIDGE_ADMIN_KEY")
         if self.is_local and os.path.exists(file := self.data_dir / "admin-key"):
             return _key_in(file)
         why = (
@@ -115,12 +116,12 @@ def _check(url: str) -> None:
 
 def _key_in(file: Path) -> Key:
     try:
-        return _key(file.read_text("utf-8-sig", "replace").strip(), str(file))
+        return _key(file.read_text("utf-8-sig", "replace"), str(file))
     except OSError as error:
         raise Failure(Exit.DENIED, f"{file}: {error.strerror}") from None
 
 
 def _key(secret: str, place: str) -> Key:
-    if not re.fullmatch(r"[!-~]+", secret):
+    if not re.fullmatch(r"[!-~]+", secret := secret.strip()):
         raise Failure(Exit.DENIED, f"Put a key, and nothing else, in {place}")
     return Key(secret, place)

@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPException, HTTPResponse, IncompleteRead
 from pathlib import Path
-from typing import Any
+from ssl import SSLError
+from typing import Any, Literal
 from urllib.parse import quote, urlsplit
 
 import click
 
 from xwbridge.cli.address import Address, Unreachable
-from xwbridge.cli.terminal import Exit, Failure, say_json
+from xwbridge.cli.failure import Exit, Failure, cause, json_option, refuse_empty_values
 from xwbridge.wire import json
 from xwbridge.wire.framing import EventFramer, TooLong
+from xwbridge.wire.shapes import Shape
 
 Fields = dict[str, Any]
 
@@ -36,11 +38,31 @@ _RPC_ERRORS = {-32602: Exit.USAGE, -32003: Exit.DENIED, -32004: Exit.NOT_FOUND}
 _TRY_AGAIN = -32002
 
 
+class _Status(Shape, frozen=True):
+    state: Literal["setup", "installing", "recovery", "ready"]
+
+
 class Bridge:
     """Every method raises `Failure`."""
 
     def __init__(self, address: Address) -> None:
         self.address = address
+        #: The lock on its signpost vouches for the local one.
+        self._is_known = address.is_local
+
+    def state(self) -> str:
+        """Asked without the key."""
+        try:
+            with self.open("GET", "/~setup/status", needs_key=False) as response:
+                state = json.decode(response.read(CHUNK_BYTES), _Status).state
+        except Unreachable:
+            raise
+        except (Failure, ValueError) as error:
+            answer = f": {error}" if isinstance(error, Failure) else ""
+            message = f"What answers at {self.address.url()} is not a bridge{answer}"
+            raise Failure(Exit.UNAVAILABLE, message) from None
+        self._is_known = True
+        return state
 
     def get(self, path: str, verb: str, query: str = "") -> Fields:
         try:
@@ -104,6 +126,8 @@ class Bridge:
         sent = {"Accept": "application/json", "Content-Type": "application/json", **(headers or {})}
         if needs_key:
             sent["Authorization"] = f"Bearer {self.address.key().secret}"
+            if not self._is_known:
+                self._make_known()
         try:
             connection, prefix = self.address.connect(url)
         except OSError as error:
@@ -111,22 +135,29 @@ class Bridge:
         with closing(connection):
             connection.sock.settimeout(seconds)
             try:
-                with suppress(ConnectionError):  # A refusal does not wait for the body, and can be read.
+                with suppress(ConnectionError, SSLError):  # A refusal does not wait for the body.
                     connection.request(method, prefix + path, body, sent)
                 response = connection.getresponse()
             except (OSError, HTTPException) as error:
                 raise _lost(_why(error)) from None
             try:
                 if response.status not in (200, 202):
-                    raise self._refusal(response)
+                    raise self._refusal(response, needs_key)
                 yield response
             except BrokenPipeError:
                 raise  # Reading never causes this, so it is our own output that has closed.
-            except (ConnectionError, TimeoutError, HTTPException, TooLong) as error:
+            except (ConnectionError, SSLError, TimeoutError, HTTPException, TooLong) as error:
                 raise _lost(_why(error)) from None
 
-    def _refusal(self, response: HTTPResponse) -> Failure:
-        if response.status == 401:
+    def _make_known(self) -> None:
+        """So that a mistyped port or host is not sent the key."""
+        try:
+            self.state()
+        except Unreachable as failure:  # Whatever became of that request, ours was not sent.
+            raise Unreachable(failure.message) from None
+
+    def _refusal(self, response: HTTPResponse, had_key: bool) -> Failure:
+        if response.status == 401 and had_key:
             return Failure(Exit.DENIED, f"The bridge does not accept the key in {self.address.key().place}")
         try:
             said = json.decode(response.read(CHUNK_BYTES), Fields)
@@ -135,7 +166,7 @@ class Bridge:
             status = _TREE_ERRORS.get(said["code"], Exit.FAILED)
             return Failure(status, said["message"], code=said["code"], retryable=said.get("retryable", False))
         except (ValueError, KeyError, TypeError):
-            message = f"The bridge's address answered HTTP {response.status} {response.reason}"
+            message = f"The address answered HTTP {response.status} {response.reason}"
             is_proxys = response.status in (502, 503, 504)
             return Unreachable(message, sent=True) if is_proxys else Failure(Exit.UNAVAILABLE, message)
 
@@ -143,7 +174,7 @@ class Bridge:
 def connected(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the options of all commands that use the API, and passes `bridge` and `as_json` for them."""
 
-    @click.option("--json", "as_json", is_flag=True, help="Print JSON, for a program.")
+    @json_option
     @click.option(
         "--url", envvar="XWBRIDGE_URL", metavar="URL", help="Another bridge than this machine's own."
     )
@@ -156,26 +187,10 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--data-dir", metavar="DIR", help="The local daemon's, if not the default.")
     @functools.wraps(command)
     def run(url: str | None, key_file: Path | None, data_dir: str | None, **options: Any) -> None:
-        try:
-            try:
-                if data_dir and url:
-                    raise Failure(Exit.USAGE, "--data-dir is for the local daemon, but a URL is set as well")
-                command(Bridge(Address(url, key_file, data_dir)), **options)
-            except (KeyboardInterrupt, click.Abort):
-                raise Failure(Exit.CANCELLED, "Interrupted") from None
-            except UnicodeEncodeError:
-                raise Failure(Exit.USAGE, "An argument is not valid UTF-8") from None
-            except BrokenPipeError:
-                raise  # click ends quietly.
-            except OSError as error:
-                raise Failure(
-                    Exit.FAILED, f"{error.filename}: {_why(error)}" if error.filename else _why(error)
-                ) from None
-        except Failure as failure:
-            if options["as_json"]:
-                fields = {"code": failure.status.name.lower(), "message": failure.message, **failure.fields}
-                say_json({"type": "error", **fields}, compact=True)
-            raise
+        refuse_empty_values()
+        if data_dir and url:
+            raise Failure(Exit.USAGE, "--data-dir is for the local daemon, but a URL is set as well")
+        command(Bridge(Address(url, key_file, data_dir)), **options)
 
     return run
 
@@ -235,4 +250,4 @@ def _lost(why: str) -> Unreachable:
 def _why(error: Exception) -> str:
     if isinstance(error, IncompleteRead):
         return "its answer was cut off"
-    return getattr(error, "strerror", None) or str(error)
+    return cause(error)

@@ -1,11 +1,11 @@
 """`xwbridge tree`, `help` and `search`."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import click
 
 from xwbridge.cli.bridge import Bridge, Fields, connected
+from xwbridge.cli.schema import Described
 from xwbridge.cli.terminal import clean, columns, note, one_line, say, say_json, table, wrapped
 from xwbridge.wire import json
 
@@ -107,30 +107,6 @@ def command_in(page: Fields, path: str) -> Fields | None:
     )
 
 
-def properties_of(schema: Any) -> dict[str, Fields]:
-    """An upstream's schema may hold anything."""
-    properties = schema.get("properties") if isinstance(schema, dict) else None
-    if not isinstance(properties, dict):
-        return {}
-    return {name: value if isinstance(value, dict) else {} for name, value in properties.items()}
-
-
-def types_of(schema: Any) -> list[str]:
-    """Empty where the schema does not say."""
-    if not isinstance(schema, dict):
-        return []
-    if stated := schema.get("type"):
-        return [str(each) for each in stated] if isinstance(stated, list) else [str(stated)]
-    if isinstance(values := schema.get("enum"), list) and all(isinstance(value, str) for value in values):
-        return ["string"]
-    options = schema.get("anyOf") or schema.get("oneOf")
-    return (
-        list(dict.fromkeys(t for each in options for t in types_of(each)))
-        if isinstance(options, list)
-        else []
-    )
-
-
 def _branches(node: Fields, label: str, margin: str) -> Iterator[tuple[str, Fields]]:
     yield clean(label) + " …" * node.get("truncated", False), node
     children = node.get("children", ())
@@ -144,7 +120,7 @@ def _describe(command: Fields) -> None:
     shown = ", ".join(filter(None, traits))
     say(command["path"].lstrip("/") + (f"  ({shown})" if shown else ""), bold=True)
     _paragraphs(command.get("h", ""))
-    if properties_of(schema := command.get("inputSchema")):
+    if (schema := Described(command.get("inputSchema"))).properties:
         say("\nArguments", bold=True)
         _arguments(schema, 1)
     if returns := command.get("returns"):
@@ -152,23 +128,22 @@ def _describe(command: Fields) -> None:
         _paragraphs(returns, "  ")
 
 
-def _arguments(schema: Any, depth: int) -> None:
-    required = schema.get("required") if isinstance(schema, dict) else None
-    for name, field in properties_of(schema).items():
-        facts = [" or ".join(types_of(field)) or "any"]
-        if facts == ["array"] and (inner := types_of(field.get("items"))):
+def _arguments(schema: Described, depth: int) -> None:
+    for name, field in schema.properties.items():
+        facts = [" or ".join(field.types) or "any"]
+        if facts == ["array"] and (inner := field.items.types):
             facts = [f"array of {' or '.join(inner)}"]
-        if isinstance(field.get("enum"), list):
-            facts = [" | ".join(map(str, field["enum"]))]
-        if isinstance(required, list) and name in required:
+        if choices := field.first("enum", list):
+            facts = [" | ".join(map(str, choices))]
+        if name in (schema.first("required", list) or ()):
             facts.append("required")
-        if "default" in field:
-            facts.append(f"default {json.encode(field['default']).decode()}")
+        if (default := field.first("default", object)) is not None:
+            facts.append(f"default {json.encode(default).decode()}")
         say(f"{'  ' * depth}{one_line(name)}  ", nl=False, bold=True)
         say(one_line(", ".join(facts)), dim=True)
-        _paragraphs(str(field.get("description", "")), "  " * (depth + 2))
+        _paragraphs(field.first("description", str) or "", "  " * (depth + 2))
         if depth < _NESTED_ARGUMENTS:
-            _arguments(field.get("items", field), depth + 1)
+            _arguments(field.items if "array" in field.types else field, depth + 1)
 
 
 def _paragraphs(text: str, margin: str = "") -> None:

@@ -6,8 +6,11 @@ import click
 from msgspec import Raw
 
 from xwbridge.cli.bridge import Bridge, Fields, connected, target
-from xwbridge.cli.browse import command_in, properties_of, types_of
-from xwbridge.cli.terminal import Exit, Failure, choose, has_person, note, say, say_json
+from xwbridge.cli.browse import command_in
+from xwbridge.cli.failure import Exit, Failure
+from xwbridge.cli.keyboard import choose, has_person
+from xwbridge.cli.schema import Described
+from xwbridge.cli.terminal import note, say, say_json
 from xwbridge.wire import json
 
 #: The daemon bounds each call. One that hands a task to an agent may take hours.
@@ -37,7 +40,7 @@ def call(bridge: Bridge, path: str, given: tuple[str, ...], yes: bool, as_json: 
         raise Failure(Exit.USAGE, f"{path} is a node, not a command; see `xwbridge help {path}`")
     arguments: dict[str, Raw] = {}
     for each in given:
-        arguments |= _parse(each, properties_of(command.get("inputSchema")))
+        arguments |= _parse(each, Described(command.get("inputSchema")).properties)
     if command.get("confirm") and not yes:
         if not has_person():
             raise Failure(Exit.USAGE, f"{path} is marked `confirm`, so without a terminal it needs --yes")
@@ -58,7 +61,7 @@ def call(bridge: Bridge, path: str, given: tuple[str, ...], yes: bool, as_json: 
         sys.exit(Exit.FAILED)
 
 
-def _parse(given: str, properties: dict[str, Fields]) -> dict[str, Raw]:
+def _parse(given: str, properties: dict[str, Described]) -> dict[str, Raw]:
     name, equals, value = given.partition("=")
     try:
         if given == "-" or given.lstrip().startswith("{"):
@@ -72,17 +75,17 @@ def _parse(given: str, properties: dict[str, Fields]) -> dict[str, Raw]:
             name = next((known for known in properties if known.lower() == name.lower()), name)
         if properties and name not in properties:
             note(f"This command's help lists no argument `{name}`. It is sent all the same", fg="yellow")
-        return {name: _typed(value, properties.get(name, {}))}
+        return {name: _typed(value, properties.get(name) or Described(None))}
     except (json.Malformed, json.Mismatch) as error:
         raise Failure(Exit.USAGE, f"{name.removesuffix(':')}: {error}") from None
 
 
-def _typed(value: str, schema: Fields) -> Raw:
-    types = types_of(schema)
+def _typed(value: str, schema: Described, *, in_array: bool = False) -> Raw:
+    types = schema.types
     if not types or "string" in types:
         return Raw(json.encode(value))
-    if "array" in types and not value.lstrip().startswith("["):
-        return Raw(json.encode([_typed(value, schema.get("items", {}))]))
+    if "array" in types and not in_array and not value.lstrip().startswith("["):
+        return Raw(json.encode([_typed(value, schema.items, in_array=True)]))
     try:
         return json.decode(value.encode(), Raw)
     except json.Malformed:

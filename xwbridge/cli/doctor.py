@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from xwbridge.cli.bridge import Bridge, Fields, connected, decode
-from xwbridge.cli.terminal import Exit, Failure, one_line, say, say_json
+from xwbridge.cli.bridge import Bridge, Fields, connected
+from xwbridge.cli.failure import Exit, Failure
+from xwbridge.cli.terminal import one_line, say, say_json
 from xwbridge.wire.shapes import Shape
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ def _examine(bridge: Bridge, config_file: Path | None) -> Iterator[Finding]:
         )
     if settings and (config_file or address.is_local):
         yield Finding("Configuration", "ok", str(config_file or "no file, so the defaults apply"))
-        yield from _workspaces(settings)
+        yield from _workspaces(settings, config_file)
     if listens:
         yield from _daemon(bridge)
         return
@@ -130,9 +131,10 @@ def _is_exposed_key(file: Path) -> bool:
     return bool(file.parent.stat().st_mode & 0o011 and file.stat().st_mode & 0o044)
 
 
-def _workspaces(settings: "Settings") -> Iterator[Finding]:
+def _workspaces(settings: "Settings", config_file: Path | None) -> Iterator[Finding]:
     if not settings.workspace_roots and settings.providers != {}:
-        fix = 'To let `xwbridge ask` work in your projects, configure workspace_roots = ["~/projects"]'
+        file = config_file or "a file, and start the daemon with --config FILE"
+        fix = f'To let `xwbridge ask` work in your projects, put workspace_roots = ["~/projects"] in {file}'
         yield Finding("Workspaces", "warning", "agents work in private directories only", fix)
     for root in settings.workspace_roots:
         if os.path.isdir(root):
@@ -165,8 +167,7 @@ def _programs(settings: "Settings") -> Iterator[Finding]:
 
 def _daemon(bridge: Bridge) -> Iterator[Finding]:
     try:
-        with bridge.open("GET", "/~setup/status", needs_key=False) as response:
-            state = decode(response.read())["state"]
+        state = bridge.state()
     except Failure as failure:
         fix = (
             "Read the daemon's log" if bridge.address.is_local else "Check the URL, and that its daemon runs"

@@ -7,7 +7,8 @@ from datetime import UTC, datetime, timedelta
 import click
 
 from xwbridge.cli.bridge import Bridge, Fields, connected
-from xwbridge.cli.terminal import Exit, Failure, confirm, local_time, note, say, say_json, table
+from xwbridge.cli.failure import Exit, Failure
+from xwbridge.cli.terminal import confirm, local_time, note, say, say_json, table
 
 _ACTIONS = ("read", "write", "call", "register", "admin")
 _UNITS = {"m": "minutes", "h": "hours", "d": "days"}

@@ -14,9 +14,11 @@ import click
 
 from xwbridge import __version__
 from xwbridge.cli.bridge import CHUNK_BYTES, Bridge, Fields, connected
+from xwbridge.cli.failure import Exit, Failure
 from xwbridge.cli.openapi.api import Api
 from xwbridge.cli.openapi.document import MAX_BYTES, Document, NotOpenApi, Unusable
-from xwbridge.cli.terminal import Exit, Failure, confirm, explain, note, one_line, say, say_json, table
+from xwbridge.cli.openapi.operations import Credential
+from xwbridge.cli.terminal import confirm, explain, note, one_line, say, say_json, table
 from xwbridge.wire.addresses import url_problem
 
 FETCH_SECONDS = 60
@@ -184,8 +186,9 @@ def _from_openapi(document: Document, url: str, options: Fields) -> Fields:
         if secret and not options["header"]
         else (None, _bare_header(options), "")
     )
-    reserved = sending.get("authQuery") or sending.get("authHeader", "")
-    if not (tools := api.tools(scheme, reserved)):
+    place, name = ("query", "authQuery") if "authQuery" in sending else ("header", "authHeader")
+    credential = Credential(place, sending[name].lower()) if name in sending else None
+    if not (tools := api.tools(scheme, credential)):
         reasons = "".join(f"\n  {one_line(f'{name}: {why}')}" for name, why in api.skipped.items())
         raise Unusable(
             f"it has no operation that {'matches and ' * bool(options['only'])}can be called{reasons}"

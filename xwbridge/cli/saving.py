@@ -2,13 +2,15 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 
 from xwbridge.agents import files
-from xwbridge.cli.terminal import Exit, Failure
+from xwbridge.cli.failure import Exit, Failure
 
 
 def save_beneath(root: Path, relative: str, content: Iterable[bytes], sha256: str | None) -> str:
@@ -33,6 +35,13 @@ def save_beneath(root: Path, relative: str, content: Iterable[bytes], sha256: st
             os.unlink(path.name, dir_fd=directory)
             raise
     return str(path)
+
+
+def standard_output(as_json: bool) -> BinaryIO:
+    """For a file's bytes, which would control a terminal."""
+    if sys.stdout.isatty() or as_json:
+        raise Failure(Exit.USAGE, "The bytes go to a pipe or a file only, and not with --json")
+    return sys.stdout.buffer
 
 
 def verified(content: Iterable[bytes], sha256: str | None) -> Iterable[bytes]:

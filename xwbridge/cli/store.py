@@ -2,6 +2,7 @@
 
 import mimetypes
 import os
+import shutil
 import stat
 import sys
 from collections.abc import Iterable, Iterator
@@ -12,8 +13,9 @@ from typing import BinaryIO
 import click
 
 from xwbridge.cli.bridge import CHUNK_BYTES, Bridge, connected, decode, path_of
-from xwbridge.cli.saving import save_beneath, verified
-from xwbridge.cli.terminal import Exit, Failure, confirm, local_time, one_line, say, say_json, table
+from xwbridge.cli.failure import Exit, Failure
+from xwbridge.cli.saving import save_beneath, standard_output, verified
+from xwbridge.cli.terminal import confirm, local_time, one_line, say, say_json, table
 
 
 @click.group()
@@ -71,10 +73,8 @@ def get(bridge: Bridge, uri: str, file: Path | None, force: bool, as_json: bool)
     link = bridge.call("system/store/read", uri=uri)["$ref"]
     content = _with_progress(bridge.download(link, "/~store/"), stored["size"], name)
     if str(file) == "-":
-        if sys.stdout.isatty() or as_json:
-            raise Failure(Exit.USAGE, "The bytes go to a pipe or a file only, and not with --json")
-        sys.stdout.buffer.writelines(verified(content, sha256))
-        sys.stdout.buffer.flush()
+        (output := standard_output(as_json)).writelines(verified(content, sha256))
+        output.flush()
         return
     if file is None or file.is_dir():
         file = (file or Path()) / save_beneath(file or Path(), name, content, sha256)
@@ -84,6 +84,8 @@ def get(bridge: Bridge, uri: str, file: Path | None, force: bool, as_json: bool)
         raise Failure(Exit.USAGE, f"{file} is not a regular file; use - and a redirection")
     else:
         draft = save_beneath(file.parent, f".xwbridge-{os.urandom(6).hex()}", content, sha256)
+        if file.exists():
+            shutil.copymode(file, file.with_name(draft))
         file.with_name(draft).replace(file)
     confirm(f"Saved {file}", stored | {"savedAs": str(file)}, as_json)
 

@@ -1,16 +1,13 @@
 """All that the commands print. What agents and tools wrote stays text: it never controls the terminal."""
 
 import re
-import select
 import shutil
 import sys
-import termios
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
-from enum import IntEnum
 from os import environ
 from textwrap import TextWrapper
-from typing import IO, Any
+from typing import Any
 
 import click
 import msgspec
@@ -19,32 +16,18 @@ from xwbridge.wire import json
 
 # C0 but for tab and newline, DEL, C1, line separators, and all that reorders text.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
-_RECHECK_SECONDS = 1
-
-
-class Exit(IntEnum):
-    FAILED = 1
-    USAGE = 2
-    UNAVAILABLE = 3
-    DENIED = 4
-    NOT_FOUND = 5
-    CONFLICT = 6
-    CANCELLED = 130
-
-
-class Failure(click.ClickException):
-    def __init__(self, status: Exit, message: str, **fields: object) -> None:
-        super().__init__(message)
-        self.status, self.fields = status, fields
-        self.exit_code = status  # type: ignore[misc]
-
-    def show(self, file: IO[Any] | None = None) -> None:
-        explain(f"Error: {self.message}", fg="red")
 
 
 def clean(text: str) -> str:
-    """Controls are spelled out rather than dropped, so that nothing is hidden from a person who approves."""
+    """Controls are spelled out rather than dropped, so that nothing is hidden."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def exact(text: str) -> str:
+    """For what a person approves. Characters without a shape of their own are spelled out as well."""
+    return "".join(
+        each if each.isprintable() or each in "\t\n" else ascii(each)[1:-1] for each in clean(text)
+    )
 
 
 def one_line(text: str, width: int = 0) -> str:
@@ -116,33 +99,3 @@ def table(
 
 def local_time(timestamp: str) -> str:
     return datetime.fromisoformat(timestamp).astimezone().strftime("%Y-%m-%d %H:%M")
-
-
-def has_person() -> bool:
-    """Whether somebody sees our questions. Standard input may be a pipe all the same."""
-    try:
-        with open("/dev/tty", "rb"):
-            return sys.stderr.isatty()
-    except OSError:
-        return False
-
-
-def choose(question: str, answers: Sequence[str], is_open: Callable[[], bool] = lambda: True) -> str | None:
-    """One of `answers`, typed whole or as its first letter. None once the question no longer `is_open`."""
-    with open("/dev/tty", "rb", buffering=0) as keyboard:
-        while True:
-            termios.tcflush(keyboard, termios.TCIFLUSH)  # What was typed earlier answers nothing.
-            note(f"{question} [{'/'.join(answers)}] ", nl=False, bold=True)
-            typed = b""
-            try:
-                while not select.select([keyboard], [], [], _RECHECK_SECONDS)[0]:
-                    if not is_open():
-                        return None
-                if not (typed := keyboard.read(4096)):
-                    return "no"
-            finally:
-                if not typed:
-                    note()
-            for answer in answers:
-                if typed.decode(errors="replace").strip().lower() in (answer, answer[0]):
-                    return answer

@@ -25,7 +25,7 @@ class Signpost(Shape, frozen=True):
 def find_data_dir(given: str | Path | None) -> Path:
     state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     chosen = given or os.environ.get(DATA_DIR_VARIABLE) or state_home / "xwbridge/data"
-    return Path(chosen).expanduser().resolve()
+    return Path(os.path.realpath(os.path.expanduser(chosen)))
 
 
 def put_up(data_dir: Path, signpost: Signpost) -> BinaryIO:

@@ -5,30 +5,37 @@ from typing import BinaryIO
 
 import click
 
-from xwbridge.cli.local import data_dir_option, explained
+from xwbridge.cli.local import on_data_dir
+from xwbridge.cli.saving import standard_output
+from xwbridge.cli.terminal import confirm, note, say_json
 
 
 @click.command()
 @click.argument("file", type=click.Path(allow_dash=True, path_type=Path))
-@data_dir_option
-def backup(file: Path, data_dir: Path) -> None:
+@on_data_dir
+def backup(data_dir: Path, file: Path, as_json: bool) -> None:
     """Save the embedded database, the stored files and the keys to FILE, or with - to standard output.
 
     The daemon may be running. The backup opens everything that the daemon holds, so guard it.
     """
     from xwbridge.cli.backup.archive import save
 
-    with explained():
-        save(file, data_dir)
+    saved = save(standard_output(as_json) if str(file) == "-" else file, data_dir)
+    if as_json:
+        say_json({"savedAs": str(file), "missing": saved.missing, "hasRootKey": saved.has_root_key})
+        return
+    for path in saved.missing:
+        note(f"Left out, because it is gone from the disk: {path}")
+    if not saved.has_root_key:
+        note("The root key is not in the backup. Keep XWBRIDGE_ROOT_KEY safe as well.")
 
 
 @click.command()
 @click.argument("file", type=click.File("rb"))
-@data_dir_option
-def restore(file: BinaryIO, data_dir: Path) -> None:
+@on_data_dir
+def restore(data_dir: Path, file: BinaryIO, as_json: bool) -> None:
     """Unpack the backup FILE into a data directory that is empty or absent."""
     from xwbridge.cli.backup.archive import load
 
-    with explained():
-        load(file, data_dir)
-    click.echo(f"Restored to {data_dir}", err=True)
+    load(file, data_dir)
+    confirm(f"Restored to {data_dir}", {"dataDir": str(data_dir)}, as_json)

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from xwbridge.cli.openapi.document import Document, Unusable
-from xwbridge.cli.openapi.operations import Operation, Server, read, tool_for
+from xwbridge.cli.openapi.operations import Credential, Operation, Server, read, tool_for
 from xwbridge.wire.shapes import Shape
 
 MAX_OPERATIONS = 5000
@@ -79,7 +79,8 @@ class Api:
         uses = Counter(name for route in self._routes for name in _lone_schemes(route))
         if wanted and wanted not in declared:
             raise Unusable(f"it has no security scheme `{wanted}`, only: {', '.join(declared) or 'none'}")
-        for name in [wanted] if wanted else sorted(declared, key=lambda name: -uses[name]):
+        by_use = [name for name, _ in uses.most_common() if name in declared]
+        for name in [wanted] if wanted else [*by_use, *declared]:
             scheme = read(self._document.resolve(declared[name]), _Scheme, f"the security scheme `{name}`")
             if sending := _sending(scheme):
                 return name, *sending
@@ -87,8 +88,7 @@ class Api:
                 raise Unusable(f"the security scheme `{name}` cannot be met by sending a secret")
         return None, {}, ""
 
-    def tools(self, scheme: str | None, reserved: str) -> list[dict[str, Any]]:
-        """`reserved` is the header or parameter that holds the secret, and empty without one."""
+    def tools(self, scheme: str | None, credential: Credential | None) -> list[dict[str, Any]]:
         tools, server = [], self._main_server()
         room = min(SCHEMA_BYTES_PER_TOOL, SCHEMA_BYTES // max(1, len(self._routes)))
         for route in self._routes:
@@ -100,7 +100,7 @@ class Api:
                     wants = " or ".join(" with ".join(each) for each in operation.security or ())
                     raise Unusable(f"it wants {wants:.200}, and this node sends {scheme}; see --scheme")
                 tool, omissions = tool_for(
-                    self._document, route.method, route.path, operation, reserved, room
+                    self._document, route.method, route.path, operation, credential, room
                 )
             except Unusable as error:
                 self.skipped[str(route)] = str(error)

@@ -1,12 +1,13 @@
 """One operation as one tool."""
 
 import re
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
 from xwbridge.cli.openapi.document import Document, Unusable
 from xwbridge.cli.openapi.schemas import MAX_DESCRIPTION, Inliner, Schema, TooLarge
+from xwbridge.cli.schema import Described
 from xwbridge.wire.shapes import Shape
 
 T = TypeVar("T")
@@ -15,7 +16,7 @@ MAX_PARAMETERS = 500
 #: How far down schemas are written out: the first of these that fits.
 _DEPTHS = (8, 4, 2, 1, 0)
 _FORM = "application/x-www-form-urlencoded"
-_SEPARATORS = {"spaceDelimited": "spaces", "pipeDelimited": "|"}
+_SEPARATORS = {"spaceDelimited": "space", "pipeDelimited": "pipe"}
 # OpenAPI says to ignore the first three. The rest belong to the connection.
 _NO_PARAMETERS = ("accept", "content-type", "authorization", "host", "connection", "content-length")
 _NO_PARAMETERS += ("transfer-encoding", "upgrade", "te", "expect")  # type: ignore[assignment]
@@ -38,17 +39,28 @@ class Operation(Shape, frozen=True):
     servers: list[Server] | None = None
 
 
+class Credential(NamedTuple):
+    """The parameter that holds the secret. Its name is in lower case."""
+
+    place: str
+    name: str
+
+
+class _Encoding(Shape, frozen=True):
+    style: str | None = None
+    explode: bool | None = None
+
+
 class _Media(Shape, frozen=True):
     schema: Any = None
+    encoding: dict[str, _Encoding] | None = None
 
 
-class _Parameter(Shape, frozen=True):
+class _Parameter(_Encoding, frozen=True, kw_only=True):
     name: str
     place: Literal["path", "query", "header", "cookie"] = msgspec.field(name="in")
     description: Any = None
     required: bool | None = None
-    style: str | None = None
-    explode: bool | None = None
     schema: Any = None
     content: dict[str, _Media | None] | None = None
 
@@ -66,9 +78,9 @@ def read(value: Any, shape: type[T], what: str) -> T:
 
 
 def tool_for(
-    document: Document, method: str, path: str, operation: Operation, reserved: str, room: int
+    document: Document, method: str, path: str, operation: Operation, credential: Credential | None, room: int
 ) -> tuple[dict[str, Any], list[str]]:
-    """The tool less its name, and what it leaves out. `reserved` is the parameter that holds the secret."""
+    """The tool less its name, and what it leaves out."""
     if method not in ("GET", "POST", "PUT", "PATCH", "DELETE"):
         raise Unusable(f"{method} is not supported")
     path = path.partition("#")[0]  # Documents use a fragment to give one path several operations.
@@ -79,7 +91,7 @@ def tool_for(
     listed = (_parameter(document.resolve(each)) for each in operation.parameters or ())
     parameters = {(each.place, each.name): each for each in listed}  # The operation's own come last, and win.
     for name in re.findall(r"\{([^{}]+)\}", path):
-        parameters.setdefault(("path", name), _Parameter(name, "path", schema={"type": "string"}))
+        parameters.setdefault(("path", name), _Parameter(name=name, place="path", schema={"type": "string"}))
     has_body = operation.request_body and method != "GET"
     body = read(document.resolve(operation.request_body), _Body, "its body") if has_body else None
     if operation.request_body and not has_body:
@@ -88,7 +100,7 @@ def tool_for(
         draft = _Draft(Inliner(document, room, depth))
         try:
             for parameter in parameters.values():
-                if parameter.name.lower() != reserved.lower() and (
+                if (parameter.place, parameter.name.lower()) != credential and (
                     parameter.place != "path" or f"{{{parameter.name}}}" in path
                 ):
                     draft.add_parameter(parameter)
@@ -116,6 +128,7 @@ class _Draft:
         self._required: list[str] = []
         self._names: dict[str, list[str]] = {"path": [], "query": [], "header": []}
         self._body: dict[str, str] = {"contentType": ""}
+        self._styles: dict[str, str] = {}
         self._left_out: list[str] = []
 
     @property
@@ -127,7 +140,7 @@ class _Draft:
             return
         is_required = parameter.place == "path" or bool(parameter.required)
         try:
-            arguments = self._arguments_for(parameter)
+            arguments, style = self._arguments_for(parameter)
             if taken := arguments.keys() & self._properties.keys():
                 raise Unusable(f"another is also named `{min(taken)}`")
         except Unusable as error:
@@ -139,6 +152,7 @@ class _Draft:
             return
         self._properties |= arguments
         self._names[parameter.place] += arguments
+        self._styles |= dict.fromkeys(arguments, style) if style else {}
         if is_required and parameter.name in arguments:
             self._required.append(parameter.name)
 
@@ -152,10 +166,12 @@ class _Draft:
                 )
             return
         kind, media = kinds[usable[0]], body.content[usable[0]]
-        self._body = {"contentType": "application/json" if "*" in kind else kind}
+        self._body = {"contentType": "application/json" if "*" in kind else _content_type(usable[0])}
         is_structured = _is_json(kind) or kind == _FORM
         schema: Schema = self._inliner.inline(media and media.schema) if is_structured else {"type": "string"}
         fields = schema.get("properties", {})
+        if kind == _FORM:
+            self._add_styles(fields, (media and media.encoding) or {})
         is_flat = fields and "anyOf" not in schema and not any(name.startswith("~") for name in fields)
         if is_flat and fields.keys().isdisjoint(self._properties):
             self._properties |= fields
@@ -170,6 +186,18 @@ class _Draft:
         self._required += [name] * bool(body.required)
         self._body["bodyArgument"] = name
 
+    def _add_styles(self, fields: dict[str, Schema], encodings: dict[str, _Encoding]) -> None:
+        for name, encoding in encodings.items():
+            if encoding == _Encoding():
+                continue
+            try:
+                style = _style(encoding, "query", fields.get(name))
+                if style == "fields" or (name in self._properties and style != self._styles.get(name)):
+                    raise Unusable("it cannot be sent in this way")
+            except Unusable as error:
+                raise Unusable(f"its form has the field `{name}`, but {error}") from None
+            self._styles |= {name: style} if style else {}
+
     def tool(self, method: str, path: str, operation: Operation) -> dict[str, Any]:
         texts = (each.strip() for each in (operation.summary, operation.description) if isinstance(each, str))
         description = "\n\n".join(dict.fromkeys(filter(None, texts))) or f"{method} {path}"
@@ -178,7 +206,7 @@ class _Draft:
             "properties": self._properties,
             "required": list(dict.fromkeys(self._required)),
         }
-        optional = {"query": self._names["query"], "headers": self._names["header"]}
+        optional = {"query": self._names["query"], "headers": self._names["header"], "styles": self._styles}
         return {
             "description": ("Deprecated. " * bool(operation.deprecated) + description)[: 2 * MAX_DESCRIPTION],
             "method": method,
@@ -189,38 +217,57 @@ class _Draft:
             **{key: names for key, names in optional.items() if names},
         }
 
-    def _arguments_for(self, parameter: _Parameter) -> dict[str, Schema]:
-        name, place, style = parameter.name, parameter.place, parameter.style
+    def _arguments_for(self, parameter: _Parameter) -> tuple[dict[str, Schema], str | None]:
+        """With the node's style for them."""
+        name, place = parameter.name, parameter.place
         if place == "cookie":
             raise Unusable("cookies are not sent")
-        if style in ("label", "matrix"):
-            raise Unusable(f"the style `{style}` is not supported")
         if name.startswith("~") or (place == "header" and not re.fullmatch(r"[\w.-]+", name, re.ASCII)):
             raise Unusable("no argument can have that name")
         schema = self._inliner.inline(parameter.schema)
         said = (
             parameter.description if isinstance(parameter.description, str) else schema.get("description", "")
         )
-        stated = schema.get("type")
-        types = stated if isinstance(stated, list) else [stated]
-        explodes = place == "query" and (
-            style in (None, "form") if parameter.explode is None else parameter.explode
-        )
+        style = None if parameter.content else _style(parameter, place, schema)
         if parameter.content:
             schema, said = {"type": "string"}, f"{said} Written as {next(iter(parameter.content))}."
-        elif "array" in types and not explodes:
-            choices = schema.get("items", {}).get("enum")
-            among = f", of: {', '.join(map(str, choices))}" if choices else ""
-            schema, said = (
-                {"type": "string"},
-                f"{said} Values separated by {_SEPARATORS.get(style or '', 'commas')}{among}.",
-            )
-        elif "object" in types or "properties" in schema:
-            if not (schema.get("properties") and (explodes or style == "deepObject")):
+        elif style == "fields":
+            if not (fields := [each["properties"] for each in _options(schema) if each.get("properties")]):
                 raise Unusable("an object cannot be sent in this way")
-            fields = schema["properties"].items()
-            return {f"{name}[{field}]" if style == "deepObject" else field: value for field, value in fields}
-        return {name: schema | ({"description": said.strip()[:MAX_DESCRIPTION]} if said else {})}
+            return {field: value for each in fields for field, value in each.items()}, None
+        return {name: schema | ({"description": said.strip()[:MAX_DESCRIPTION]} if said else {})}, style
+
+
+def _style(encoding: _Encoding, place: str, schema: Schema | None) -> str | None:
+    """The node's name for it, or `fields` where each field of an object is sent under its own name."""
+    style, types = encoding.style, Described(schema).types
+    if style in ("label", "matrix"):
+        raise Unusable(f"the style `{style}` is not supported")
+    if style == "deepObject" and place == "query":
+        return "brackets"
+    explodes = place == "query" and (
+        style in (None, "form") if encoding.explode is None else encoding.explode
+    )
+    if "object" in types:
+        if not explodes:
+            raise Unusable("an object cannot be sent in this way")
+        return "fields"
+    if explodes or (types and "array" not in types):
+        return None
+    return _SEPARATORS.get(style or "", "comma") if place == "query" else "comma"
+
+
+def _options(schema: Schema) -> list[Schema]:
+    return [schema, *schema.get("anyOf", ())]
+
+
+def _content_type(stated: str) -> str:
+    """With parameters such as a version, but not a charset: the body is always UTF-8."""
+    kind, *parameters = map(str.strip, stated.split(";"))
+    kept = (
+        each for each in parameters if re.fullmatch(r"(?!charset=)[ -~]+", each, re.ASCII | re.IGNORECASE)
+    )
+    return "; ".join([kind.lower(), *kept])
 
 
 def _is_json(kind: str) -> bool:

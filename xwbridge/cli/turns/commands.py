@@ -1,37 +1,23 @@
 """The command lines of `ask`, `attach` and `sessions`."""
 
-import base64
 import os
 import shlex
 import sys
-from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO, NoReturn, get_args
+from typing import BinaryIO, get_args
 
 import click
 from click.core import ParameterSource
 
 from xwbridge.cli.bridge import Bridge, Fields, connected
-from xwbridge.cli.saving import save_beneath
-from xwbridge.cli.terminal import (
-    Exit,
-    Failure,
-    confirm,
-    explain,
-    has_person,
-    local_time,
-    note,
-    say_json,
-    table,
-)
+from xwbridge.cli.failure import Exit, Failure
+from xwbridge.cli.keyboard import has_person
+from xwbridge.cli.terminal import confirm, local_time, note, say_json, table
 from xwbridge.cli.turns.follow import Approvals, Follower
+from xwbridge.cli.turns.outcome import FILES_DIRECTORY, conclude
 from xwbridge.cli.turns.view import JsonView, View
 
-#: Not the current directory, where a name that the agent chose might be run or obeyed.
-FILES_DIRECTORY = Path("xwbridge-files")
 _UNFINISHED = ("queued", "running", "waiting")
-_ENDINGS = {"completed": 0, "cancelled": Exit.CANCELLED, "unavailable": Exit.UNAVAILABLE}
-_FAILURES = {"PROVIDER_UNAVAILABLE": Exit.UNAVAILABLE, "WORKSPACE_REFUSED": Exit.DENIED}
 
 _verbose = click.option(
     "-v", "--verbose", is_flag=True, help="Also show thinking, and what tools got and gave."
@@ -109,7 +95,7 @@ def ask(
         if is_new:
             bridge.rpc("session.close", sessionId=session)
     in_place = bridge.address.is_local and place and (directory or Path.cwd().is_relative_to(place))
-    _conclude(bridge, view, {"sessionId": session, **result}, save or (None if in_place else FILES_DIRECTORY))
+    conclude(bridge, view, {"sessionId": session, **result}, save or (None if in_place else FILES_DIRECTORY))
 
 
 @click.command()
@@ -148,7 +134,7 @@ def attach(
         sys.exit(Exit.CANCELLED)
     finally:
         view.finish()
-    _conclude(bridge, view, {"sessionId": session, **result}, save)
+    conclude(bridge, view, {"sessionId": session, **result}, save)
 
 
 @click.group(invoke_without_command=True, subcommand_metavar="[COMMAND SESSION]")
@@ -204,8 +190,13 @@ def _prompt(words: tuple[str, ...]) -> str:
         raise click.UsageError("Say what to do: xwbridge ask PROMPT")
     if words and "-" not in words and has_person() and not sys.stdin.isatty():
         note("Standard input is not read. To put it in the prompt, add a - there", fg="yellow")
-    piped = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if not words or "-" in words else ""
-    if not (prompt := " ".join(f"\n{piped}\n" if word == "-" else word for word in words or "-").strip()):
+    try:
+        piped = sys.stdin.buffer.read().decode("utf-8-sig") if not words or "-" in words else ""
+    except UnicodeDecodeError as error:
+        advice = "convert it, such as with iconv, or attach it with --file"
+        raise Failure(Exit.USAGE, f"Standard input is not UTF-8 at byte {error.start}; {advice}") from None
+    prompt = " ".join(f"\n{piped}\n" if word == "-" else word for word in words or "-").lstrip("\n").rstrip()
+    if not prompt:
         raise click.UsageError("The prompt is empty")
     return prompt
 
@@ -254,35 +245,3 @@ def _newest(bridge: Bridge) -> str:
     for session in _sessions(bridge, 1):
         return str(session["sessionId"])
     raise Failure(Exit.NOT_FOUND, "There is no session yet; `xwbridge ask` starts one")
-
-
-def _conclude(bridge: Bridge, view: View, result: Fields, save: Path | None) -> NoReturn:
-    artifacts = result.get("artifacts", ())
-    for artifact in artifacts if save else ():
-        _save(bridge, artifact, save or Path())
-    view.result(result)
-    for artifact in artifacts:
-        if "saveError" in artifact:
-            view.remark(f"Not saved: {artifact['relativePath']}: {artifact['saveError']}", fg="red")
-        else:
-            view.remark(f"Saved {artifact['savedAs']}" if save else f"Changed {artifact['relativePath']}")
-    status = _ENDINGS.get(result["status"], _FAILURES.get(result.get("code", ""), Exit.FAILED))
-    if status:
-        explain("Cancelled" if status == Exit.CANCELLED else f"Error: {result['error']}", fg="red")
-    sys.exit(status or any("saveError" in artifact for artifact in artifacts))
-
-
-def _save(bridge: Bridge, artifact: Fields, root: Path) -> None:
-    """Notes the outcome in `artifact`. One that fails does not keep the others from being saved."""
-    content: Iterable[bytes]
-    if "downloadUrl" in artifact:
-        content = bridge.download(artifact["downloadUrl"], "/api/artifacts/")
-    else:
-        text = artifact.get("content", "")
-        content = [base64.b64decode(text) if artifact.get("encoding") == "base64" else text.encode()]
-    try:
-        artifact["savedAs"] = str(
-            root / save_beneath(root, artifact["relativePath"], content, artifact["sha256"])
-        )
-    except (OSError, Failure) as error:
-        artifact["saveError"] = getattr(error, "strerror", None) or str(error)

@@ -10,7 +10,9 @@ from typing import Literal
 
 from xwbridge.cli.address import Unreachable
 from xwbridge.cli.bridge import Bridge, Fields
-from xwbridge.cli.terminal import Exit, Failure, choose
+from xwbridge.cli.failure import Exit, Failure
+from xwbridge.cli.keyboard import choose
+from xwbridge.cli.terminal import note
 from xwbridge.cli.turns.view import View
 
 Approvals = Literal["ask", "allow", "deny", "wait"]
@@ -44,7 +46,11 @@ class Follower:
             return self._bridge.stream("session.start", task, self._on_update)
 
         with self._ctrl_c_cancels():
-            return self._persist(send, reached=False)
+            try:
+                return self._persist(send, reached=False)
+            except OSError:  # Of our own output, as after `| head`.
+                note(self._may_go_on("The answer cannot be written"), fg="yellow")
+                raise
 
     def attach(self, after_seq: int, skipped_turns: Container[str]) -> Fields:
         self._seq, self._skipped_turns = after_seq, skipped_turns

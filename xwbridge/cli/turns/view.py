@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 
 from xwbridge.cli.bridge import Fields
-from xwbridge.cli.terminal import clean, columns, note, one_line, say, say_json
+from xwbridge.cli.terminal import clean, columns, exact, note, one_line, say, say_json
 
 _PLAN_MARKS = {"completed": "✓", "in_progress": "→"}
 _DIFF_COLOURS = {"+": "green", "-": "red"}
@@ -62,9 +62,9 @@ class View:
 
     def question(self, approval: Fields) -> None:
         """All of it, however long: the person approves all of it."""
-        self.remark(f"The agent asks for approval: {one_line(approval.get('title', ''))}", fg="yellow")
-        self._quote("\n".join(filter(None, [approval.get("command"), *approval.get("paths", ())])))
-        self._quote(approval.get("diff", ""), _DIFF_COLOURS)
+        self.remark(f"The agent asks for approval: {exact(one_line(approval.get('title', '')))}", fg="yellow")
+        self._quote(exact("\n".join(filter(None, [approval.get("command"), *approval.get("paths", ())]))))
+        self._quote(exact(approval.get("diff", "")), _DIFF_COLOURS)
 
     def remark(self, text: str, **style: object) -> None:
         if sys.stdout.isatty():
