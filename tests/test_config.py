@@ -31,6 +31,7 @@ def test_a_file_saved_on_windows_reads_the_same(load):
         ('public_url = "bridge.example.com"', "public_url: expected a http or https URL"),
         ('workspace_roots = "/srv"', "workspace_roots: Expected `array`"),
         ('workspace_roots = ["srv"]', "workspace_roots: Expected an absolute path"),
+        ('workspace_roots = ["~no-such-user"]', "workspace_roots: Expected an absolute path"),
         ('allowed_origins = ["*"]', "allowed_origins"),
         ("approval_timeout_seconds = inf", "approval_timeout_seconds"),
         ("retention_days = 0", "retention_days"),

@@ -313,6 +313,6 @@ def _convert(key: str, value: object, shape: Any) -> Any:
 
 
 def _absolute_path(kind: type, value: object) -> Path:
-    if not isinstance(value, str) or not (path := Path(value).expanduser()).is_absolute():
+    if not isinstance(value, str) or not (path := Path(os.path.expanduser(value))).is_absolute():
         raise ValueError("Expected an absolute path")
     return path
