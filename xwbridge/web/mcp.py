@@ -63,7 +63,9 @@ class _Exchange(SocketChannel):
             request.registerProducer(self, True)
             self.close_when(request.site.keyring.when_changed(request.key))
         # An upstream's result goes on as it came, and a line break would end the event.
-        request.write(b"event: message\ndata: %b\n\n" % message.replace(b"\n", b" ").replace(b"\r", b" "))
+        event = b"event: message\ndata: %b\n\n" % message.replace(b"\n", b" ").replace(b"\r", b" ")
+        self.written += len(event)
+        request.write(event)
 
     def reply(self, message: bytes, error_code: int = 0) -> None:
         failure = "disconnected" if self.closed.fired else "internal"
