@@ -242,3 +242,23 @@ def test_the_default_directory_for_files_is_not_followed_if_it_is_a_link(bridge,
     workspace = shell.lines("ask", "-p", "hi")[-1]["remoteWorkingDirectory"]
     assert "--save" in shell.run("ask", "-c", f"RUN touch {workspace}/a; echo ok", status=1).stderr
     assert not any((tmp_path / "outside").iterdir())
+
+
+def test_a_queued_turn_does_not_break_into_the_answer_before_it(shell, bridge, session, tmp_path):
+    thread = App(bridge, key=ADMIN_KEY).thread("first", session)
+    thread.send(f"WAIT {tmp_path / 'gate'}").until("delta")
+    queued = thread.send("SAY next")
+    eventually(lambda: len(state(bridge, session)["turns"]) == 2)
+    (tmp_path / "gate").touch()
+    assert queued.result["success"]
+    shown = shell.run("attach", "--all", session)
+    assert (shown.stdout, len(shown.stderr.splitlines())) == ("waiting done\nnext\n", 2)
+
+
+def test_ctrl_c_in_a_call_says_that_it_goes_on(shell, session, tmp_path):
+    prompt = f"prompt=RUN touch {tmp_path}/started; sleep 5"
+    with shell.terminal("call", "agents/first/run", prompt, f"sessionId={session}") as terminal:
+        eventually((tmp_path / "started").exists)
+        terminal.type("\x03")
+        assert terminal.status() == 130
+    assert "may be going on" in terminal.screen

@@ -46,8 +46,13 @@ def call(bridge: Bridge, path: str, given: tuple[str, ...], yes: bool, as_json: 
             raise Failure(Exit.USAGE, f"{path} is marked `confirm`, so without a terminal it needs --yes")
         if choose(f"{path} may destroy something. Call it?", ["yes", "no"]) != "yes":
             raise Failure(Exit.CANCELLED, "Nothing was called")
-    with bridge.open("POST", target(path), json.encode(arguments), seconds=CALL_SECONDS) as response:
-        body = response.read().strip()
+    try:
+        with bridge.open("POST", target(path), json.encode(arguments), seconds=CALL_SECONDS) as response:
+            body = response.read().strip()
+    except KeyboardInterrupt:
+        raise Failure(
+            Exit.CANCELLED, "Interrupted. The call was not cancelled, and may be going on"
+        ) from None
     if body.startswith(b'"') and not as_json:
         text = json.decode(body, str)
         say(text, nl=not text.endswith("\n"))

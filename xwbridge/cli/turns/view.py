@@ -23,6 +23,10 @@ class View:
         self._unfinished = {False: False, True: False}
 
     def update(self, update: Fields) -> None:
+        if update.get("event") == "queued":  # It may come amid the text of the turn that runs.
+            if not self._turn:
+                self.remark("Waiting for the session's earlier turn to end")
+            return
         if update["turnId"] != self._turn:
             self.finish()
             self._turn, self._streamed = update["turnId"], []
@@ -42,8 +46,6 @@ class View:
             case "plan":
                 for entry in update["entries"]:
                     self._activity(f"{_PLAN_MARKS.get(entry.get('status'), '○')} {entry['content']}")
-            case "status" if update["event"] == "queued":
-                self.remark("Waiting for the session's earlier turn to end")
 
     def result(self, result: Fields) -> None:
         notices = result.get("notices", ())
