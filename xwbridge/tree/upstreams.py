@@ -1,6 +1,7 @@
 """What nodes that call other servers share: the address policy, credentials, limits and failures."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -17,6 +18,8 @@ from xwbridge.wire.shapes import Strict
 #: Under the 120 s that `tb` waits, so that its user reads our error.
 CALL_SECONDS = 110
 MAX_RESULT_BYTES = 16 << 20
+#: A shorter value, such as a version number, would be blanked out of innocent text.
+MIN_SECRET_LENGTH = 6
 
 HeaderName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
 _FRAMING_HEADERS = ("host", "connection", "content-length", "transfer-encoding", "upgrade", "te", "expect")
@@ -76,6 +79,13 @@ class Upstreams:
         except ValueError as error:
             raise unavailable(f"The secret `{config.auth_ref}` cannot be sent: {error}") from None
         return {config.auth_header: value}
+
+
+def censored(text: str, secrets: Iterable[str]) -> str:
+    """An upstream's message may repeat what it was sent. The longest go first, since one may hold another."""
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, "[secret]")
+    return text
 
 
 def transport_failure(error: Disconnected | TooLong, *, repeatable: bool) -> HtbpError:

@@ -198,10 +198,10 @@ def test_the_caller_is_told_to_retry_only_a_read(admin, plugin, answer):
 
 
 def test_an_error_passes_through_without_the_credential(admin, plugin):
-    plugin.register(TOOLS | {"credentialFields": [{"key": "apiKey"}]})
-    admin.set_secret("fields", '{"apiKey": "sk-123456"}')
+    plugin.register(TOOLS | {"credentialFields": [{"key": "account"}, {"key": "apiKey"}]})
+    admin.set_secret("fields", '{"account": "acme-eu", "apiKey": "acme-eu-123456"}')
     path = plugin.mount(authRef="fields")
-    plugin.answer = lambda _: failure(409, "conflict", "sk-123456 is in use")
+    plugin.answer = lambda _: failure(409, "conflict", "acme-eu-123456 is in use")
     reply = admin.post(f"{path}/send")
     assert (reply.status, reply.json["message"], len(plugin.calls)) == (409, "[secret] is in use", 1)
 

@@ -12,6 +12,7 @@ from xwbridge.nodes.plugin.contract import Export, Field, Manifest, Profile
 from xwbridge.nodes.plugin.registry import Plugins
 from xwbridge.tree.errors import HtbpError, invalid, unavailable
 from xwbridge.tree.node import Node
+from xwbridge.tree.upstreams import MIN_SECRET_LENGTH, censored
 from xwbridge.wire import json
 
 #: Servers commonly refuse headers that come to more than 8 or 16 KiB.
@@ -142,12 +143,9 @@ def _check_fields(reference: str, secret: str, fields: tuple[Field, ...]) -> Non
 
 
 def _scrubbed(error: HtbpError, headers: Mapping[str, str], credential: str | None) -> HtbpError:
-    """A plugin's message may repeat what it was sent."""
     hidden = [headers["Authorization"].partition(" ")[2], headers.get("X-TB-Upstream-Auth"), credential]
-    message = error.message
-    for secret in [*hidden, *credential_fields(credential or "").values()]:
-        if secret and len(secret) >= 6:
-            message = message.replace(secret, "[secret]")
+    hidden += credential_fields(credential or "").values()
+    message = censored(error.message, (each for each in hidden if each and len(each) >= MIN_SECRET_LENGTH))
     return HtbpError(error.code, message, retryable=error.retryable)
 
 
