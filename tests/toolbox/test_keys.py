@@ -10,6 +10,7 @@ from tests.support import eventually, free_port, scripted_agent
 from tests.support.app import App, envelope
 from tests.support.cluster import Replicas
 from tests.support.daemon import ADMIN_KEY, APP_KEY
+from tests.support.federation import command, help_page
 from tests.support.htbp import ACTIONS, Client, allow, deny, error_of, http_tool, ok
 from tests.support.mcp import call_tool, projected, rpc
 from tests.support.processes import agents_of, is_alive
@@ -34,6 +35,24 @@ def test_an_agent_calls_what_its_caller_may_and_nothing_else(bench, node, upstre
     assert error_of(turn.agent.post(f"{node}/wipe")) == (403, "permission_denied")
     assert len(upstream.seen) == 1
     turn.finish()
+
+
+def test_an_agents_call_to_a_remotes_mailbox_keeps_its_idempotency_key_and_its_ttl(bench, upstream, root):
+    queued = command("/lab/backup", delivery="mailbox")
+    upstream.routes["/lab/backup/~help"] = lambda _: help_page("lab/backup", cmds=[queued])
+    bench.admin.call("system/federation/add", host="127.0.0.1")
+    bench.admin.mount(root, "remote", baseUrl=upstream.url)
+    turn = bench.begin(bench.thread(bench.user(allow(f"{root}/**"))))
+    for given in ("monday", "monday", "tuesday"):
+        header = {"x-tb-idempotency-key": given}
+        ok(turn.agent.post(f"{root}/lab/backup?ttlSeconds=5", {"~delivery": "mailbox"}, **header))
+    turn.finish()
+    bench.admin.unmount(root)
+
+    calls = [seen for seen in upstream.seen if "~" not in seen.target]
+    first, repeat, other = (seen.headers["x-tb-idempotency-key"] for seen in calls)
+    assert first == repeat != other
+    assert {seen.target for seen in calls} == {"/lab/backup?ttlSeconds=5"}
 
 
 def test_even_an_admins_agent_gets_no_management_no_agents_and_no_other_route(bench, node, upstream):

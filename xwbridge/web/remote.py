@@ -4,7 +4,6 @@ import re
 from functools import partial
 from urllib.parse import quote
 
-from xwbridge.tree.errors import invalid
 from xwbridge.tree.federation import calls
 from xwbridge.tree.federation.hops import DIRECT, Inbound
 from xwbridge.tree.federation.remote import Remote
@@ -13,8 +12,6 @@ from xwbridge.web.htbp import mark_tool_error
 from xwbridge.web.site import Request
 from xwbridge.wire.http import header
 
-_IDEMPOTENCY_KEY = "x-tb-idempotency-key"
-_MAX_IDEMPOTENCY_KEY = 255
 # The protocol's own types. A browser might run any other, with our origin's rights.
 _INERT_TYPE = re.compile(
     rb"(application/json|text/markdown|text/plain)(; ?charset=[\w-]{1,40})?", re.IGNORECASE
@@ -34,10 +31,7 @@ async def forward(request: Request, remote: Remote, target: str) -> None:
         target += "?" + quote(query, safe="%&=+/?:@,;")
     sent = partial(header, request.requestHeaders)
     headers = {name: value for name in ("accept", "content-type") if (value := sent(name))}
-    if given := sent(_IDEMPOTENCY_KEY):
-        if len(given) > _MAX_IDEMPOTENCY_KEY:
-            raise invalid(f"{_IDEMPOTENCY_KEY} has at most {_MAX_IDEMPOTENCY_KEY} characters")
-        headers[_IDEMPOTENCY_KEY] = calls.idempotency_key(remote, request.key, given)
+    headers |= calls.idempotency_header(remote, request.key, sent(calls.IDEMPOTENCY_KEY))
     body = request.body if request.method == b"POST" else None
     response = await calls.relay(remote, target, inbound(request).via, headers, body)
     if (delivery := header(response.headers, "x-tb-delivery")) in ("realtime", "mailbox"):

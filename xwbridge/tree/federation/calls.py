@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Mapping
+from urllib.parse import urlencode
 
 from msgspec import Raw
 
 from xwbridge.access.keys import Key
 from xwbridge.tree.commands import DELIVERY_KEY, Arguments, Call
-from xwbridge.tree.errors import ErrorBody, HtbpError, unavailable
+from xwbridge.tree.errors import ErrorBody, HtbpError, invalid, unavailable
 from xwbridge.tree.federation.remote import JSON_HEADERS, Remote
 from xwbridge.tree.results import TOOL_ERROR, Delivered, Failed
 from xwbridge.tree.upstreams import CALL_SECONDS, MAX_RESULT_BYTES, status_failure
@@ -15,6 +16,8 @@ from xwbridge.wire import json
 from xwbridge.wire.http import Response
 
 MAX_MESSAGE_CHARACTERS = 2000
+IDEMPOTENCY_KEY = "x-tb-idempotency-key"
+MAX_IDEMPOTENCY_KEY = 255
 
 
 async def relay(
@@ -29,14 +32,24 @@ async def relay(
     return response
 
 
-def idempotency_key(remote: Remote, key: Key, given: str) -> str:
+def idempotency_header(remote: Remote, key: Key, given: str | None) -> dict[str, str]:
     """The remote sees one owner for all our callers, whose keys must not meet there."""
-    return hashlib.sha256(json.encode((remote.policy.instance_id, key.owner, given))).hexdigest()
+    if not given:
+        return {}
+    if len(given) > MAX_IDEMPOTENCY_KEY:
+        raise invalid(f"{IDEMPOTENCY_KEY} has at most {MAX_IDEMPOTENCY_KEY} characters")
+    scope = json.encode((remote.policy.instance_id, key.owner, given))
+    return {IDEMPOTENCY_KEY: hashlib.sha256(scope).hexdigest()}
 
 
 async def run(remote: Remote, path: str, arguments: Arguments, call: Call) -> object:
     """A remote command's `run`, for callers that need its value rather than its response."""
-    response = await relay(remote, remote.target(path), (), JSON_HEADERS, json.encode(arguments))
+    target, headers = remote.target(path), JSON_HEADERS
+    if DELIVERY_KEY in arguments:
+        query = urlencode(call.queueing.query, doseq=True)
+        target += query and f"?{query}"
+        headers = headers | idempotency_header(remote, call.key, call.queueing.idempotency_key)
+    response = await relay(remote, target, (), headers, json.encode(arguments))
     if response.status >= 400:
         raise _error(response)
     try:
