@@ -42,7 +42,7 @@ class Context(ShelfNode):
 
     @command("read", effect="read", returns=f"{_META} and content")
     async def get(self, arguments: AtPath, call: Call) -> object:
-        """Read an entry. Text and JSON up to 1 MiB come inline, the rest as {"$ref": a short-lived URL}."""
+        """Read an entry. Small text and JSON come inline, the rest as {"$ref": a short-lived URL}."""
         if not (found := await self._read(arguments.path)):
             raise _absent(arguments.path)
         entry, text = found

@@ -9,7 +9,7 @@ from msgspec.structs import force_setattr, replace
 
 from xwbridge.access.keys import Key
 from xwbridge.config import S3Name
-from xwbridge.nodes.context.shapes import Config, entry_path
+from xwbridge.nodes.context.shapes import Config, config_of, entry_path
 from xwbridge.storage.backends import Backends
 from xwbridge.storage.database import Database
 from xwbridge.storage.s3.bucket import Bucket
@@ -120,7 +120,7 @@ def pinned_backend(node: Node) -> str | None:
     """The platform's back end that a node stands on, if any."""
     if node.kind not in ("context", "skillhub") or node.device:
         return None
-    config = parse(json.encode({k: v for k, v in (node.config or {}).items() if k != "kind"}), Config)
+    config = config_of(node)
     return _provider_config(config, _Platform).backend_id if config.provider in PLATFORM_PROVIDERS else None
 
 

@@ -7,7 +7,10 @@ from urllib.parse import unquote
 from msgspec import UNSET, Meta, Raw, UnsetType
 from msgspec.structs import force_setattr
 
+from xwbridge.tree.errors import parse
+from xwbridge.tree.node import Node
 from xwbridge.tree.paging import PageOptions
+from xwbridge.wire import json
 from xwbridge.wire.shapes import Strict
 
 MAX_PATH_BYTES = 1024
@@ -47,6 +50,11 @@ class Config(Strict, frozen=True):
     export: str | None = None
     read_only: bool = False
     ttl: Annotated[float, Meta(gt=0, le=10**9)] | None = None
+
+
+def config_of(node: Node) -> Config:
+    fields = {name: value for name, value in (node.config or {}).items() if name != "kind"}
+    return parse(json.encode(fields), Config, "config")
 
 
 class ListEntries(Strict, frozen=True):

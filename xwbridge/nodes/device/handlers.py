@@ -9,7 +9,7 @@ from attrs import evolve
 from msgspec import Meta
 
 from xwbridge.nodes.context.forwarded import ForwardedContext
-from xwbridge.nodes.context.shapes import Config
+from xwbridge.nodes.context.shapes import config_of
 from xwbridge.nodes.device.delivery import Courier
 from xwbridge.nodes.device.frames import Expose, ToolSpec
 from xwbridge.nodes.device.hub import Hub
@@ -102,8 +102,7 @@ class Shell(Handler):
 
 class Context(ForwardedContext):
     def __init__(self, hub: Hub, node: Node, prefix: str, cmds: Sequence[ToolSpec] | None) -> None:
-        fields = {name: value for name, value in (node.config or {}).items() if name != "kind"}
-        super().__init__(node, parse(json.encode(fields), Config, "config"))
+        super().__init__(node, config_of(node))
         self._hub, self._prefix = hub, prefix
         verbs = {spec.name.lower() for spec in cmds or ()}
         self._offered = [each for each in self._permitted() if cmds is None or each.name in verbs]
