@@ -108,6 +108,14 @@ def test_an_export_of_keys_counts_as_a_change_and_an_idle_executor_does_not(admi
     assert entries(admin, prefix="system/deployment") == []
 
 
+def test_a_routine_health_check_leaves_nothing_unless_it_is_refused(admin):
+    monitor, outsider = admin.mint(allow("system/status", "read")), admin.mint(allow("tools/**"))
+    routine = monitor.post("system/status/health", {})
+    assert entry_of(admin, monitor.post("system/status/health", {"maxAgeSec": 0}))["outcome"] == "ok"
+    assert entry_of(admin, outsider.post("system/status/health", {}))["outcome"] == "not_found"
+    assert entries(admin, requestId=routine.headers["X-Request-Id"]) == []
+
+
 def test_a_stranger_leaves_nothing(admin):
     marker = admin.post("system/status/get").headers["X-Request-Id"]
     for path in ("system/sk/write", "a/~register", "~mcp", "acp/rpc", "~store/uploads/x"):

@@ -8,6 +8,7 @@ from twisted.internet.defer import Deferred
 
 from xwbridge import __version__
 from xwbridge.agents.provider import Provider
+from xwbridge.observe import audit
 from xwbridge.system.probes import StorageProbes
 from xwbridge.tree import permissions
 from xwbridge.tree.commands import Call, NoArguments, command
@@ -53,6 +54,8 @@ class StatusCommands(Handler):
     @command("read", effect="read", returns="{healthy, version, agents, upstreams, storage}")
     async def health(self, arguments: Check, call: Call) -> object:
         """Check the storage, and each agent and upstream that this key may use."""
+        if arguments.max_age_sec >= Check().max_age_sec:
+            audit.note(action="")  # Dashboards and monitors ask all day, which would bury real entries.
         key, storage = call.key, Deferred.fromCoroutine(self._storage.problems())
         mounts = [mount for _, mount in sorted(self._mounts.items()) if permissions.is_listed(key, mount)]
         upstreams = await self._upstreams.problems(mounts, arguments.max_age_sec)
