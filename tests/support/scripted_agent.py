@@ -10,6 +10,7 @@ The last directive in a prompt decides the turn. With none, the answer is "ok".
     EDIT <path>             the same for a change to <path>
     RUN <command>           run <command> in a shell, unasked; answer with all that it prints
     SEND <json>             send that session update
+    TOOLS <n>               report <n> finished tool calls
     STOP <reason>           end with that stop reason
     WAIT <file>             say "waiting", then "done" once <file> exists
     HUGE <mib>              answer with one line of that size
@@ -40,7 +41,7 @@ from pathlib import Path
 
 DIRECTIVE = re.compile(
     r"\b(SAY|STREAM|RECALL|INSPECT|ASK|EDIT|RUN|SEND|STOP|WAIT|HUGE|FLOOD|NOISE|SURROGATE|SPAWN|HANG|TRAIL"
-    r"|DIE)(?: +(.*))?$",
+    r"|DIE|TOOLS)(?: +(.*))?$",
     re.MULTILINE,
 )
 USAGE = {"inputTokens": 10, "outputTokens": 5, "totalTokens": 15}
@@ -192,6 +193,11 @@ class Turn:
 
     def send(self, update):
         self.agent.update(self.session, json.loads(update))
+
+    def tools(self, count):
+        for number in range(int(count)):
+            call = {"toolCallId": f"t{number}", "title": f"Tool {number}", "status": "completed"}
+            self.agent.update(self.session, {"sessionUpdate": "tool_call", **call})
 
     def stop(self, reason):
         self.say("so far")

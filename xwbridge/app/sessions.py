@@ -161,6 +161,7 @@ class SessionMethods:
             "clientRequestId": request.client_request_id,
             "model": request.model,
             "workingDirectory": request.directory,
+            "requireDirectory": request.requires_directory,
         }
         asked |= {name: value for name, value in optional.items() if value}
         if turn.result:

@@ -40,7 +40,8 @@ def test_a_wrong_key_is_refused_and_a_pasted_one_lasts_for_its_tab_only(open_tab
     other.goto(tab.page.url)
     expect(other.get_by_role("heading")).to_have_text("Sign in")
     assert tab.context.storage_state() == {"cookies": [], "origins": []}
-    tab.press("Sign out").shows("The first key is in")
+    tab.visit("audit?owner=user:ann").press("Sign out").shows("The first key is in")
+    assert tab.page.url.endswith("/ui/")
     assert tab.page.evaluate("sessionStorage.length") == 0
 
 

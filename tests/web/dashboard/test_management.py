@@ -34,10 +34,12 @@ def test_a_key_is_issued_edited_disabled_and_revoked(tab, admin):
     tab.press("Done").lacks(ann.key)
     expect(row(tab, "user:ann")).to_contain_text("in 30 days")
 
-    before = admin.call("system/sk/update", id=id, patch={"registerPaths": ["tools/ann"]})
-    tab.press("Edit the key of user:ann").fill(Description=HOSTILE).press("Save").shows(HOSTILE, "tools/ann")
+    tab.press("Edit the key of user:ann")
+    meanwhile = {"registerPaths": ["tools/ann"], "scopes": [allow("tools/less")]}
+    before = admin.call("system/sk/update", id=id, patch=meanwhile)
+    tab.fill(Description=HOSTILE).press("Save").shows(HOSTILE, "tools/ann")
     assert admin.call("system/sk/get", id=id) == before | {"description": HOSTILE}
-    tab.press("Disable the key of user:ann").shows("Disabled")
+    tab.press("Edit the key of user:ann").press("Save").press("Disable the key of user:ann").shows("Disabled")
     assert ann.get("api/key").status == 401
     tab.press("Enable the key of user:ann").lacks("Disabled")
     assert ann.get("api/key").status == 200
@@ -76,7 +78,7 @@ def test_a_devices_mailbox_is_filled_followed_and_cancelled(tab, admin):
 
     tab.follow("Devices").follow("device/lab")
     row(tab, "Queued").get_by_role("button", name="Cancel").click()
-    tab.shows("Cancelled")
+    tab.press("Cancel the call").shows("Cancelled")
     row(tab, "Succeeded").get_by_role("button", name="Details").click()
     tab.shows(HOSTILE)
 
@@ -144,12 +146,38 @@ def test_an_instance_key_is_rotated_retired_and_backed_up(tab, admin):
     assert json.loads(backup)["keyring"] == admin.call("system/keys/backup")["keyring"]
 
 
-def test_the_other_settings_get_their_forms_from_help(tab):
-    tab.visit("settings").follow("Federation").press("Allow a host").fill(host="us.example.com").press(
-        "Confirm"
-    )
-    expect(tab.main).to_contain_text("us.example.com")
-    tab.page.reload()
-    tab.press("Remove a host").fill(host="us.example.com").press("Confirm").shows("Done").lacks(
-        "us.example.com"
-    )
+def test_a_host_is_allowed_and_removed(tab):
+    tab.visit("settings/federation").press("Allow a host").fill(Host=" us.example.com").press("Allow")
+    tab.press("Remove us.example.com").press("Confirm").shows("Allowed hosts").lacks("us.example.com")
+
+
+def test_a_note_is_pinned_to_the_root_and_not_overwritten_unseen(open_tab, admin):
+    tab = open_tab(failures="404").sign_in(address="settings/annotation")
+    tab.press("Pin a note").fill(Note=HOSTILE).press("Save").shows("The root", HOSTILE)
+    tab.press("Pin a note").fill(Note="other").press("Save").shows("use Edit").press("Cancel")
+    expect(tab.press("Edit the note on the root").field("Note")).to_have_value(HOSTILE)
+    tab.fill(Note="changed").press("Save").shows("The root", "changed")
+    assert admin.call("system/annotation/get", path="")["text"] == "changed"
+    tab.press("Remove the note on the root").press("Confirm").shows("No notes yet")
+
+
+def test_a_plugin_is_registered_checked_changed_and_removed(tab, admin, upstream):
+    export = {"id": "crm", "profile": "tools/v1", "auth": {"kind": "none"}}
+    upstream.routes["/healthz"] = upstream.routes["/alive"] = lambda seen: {"healthy": True}
+    upstream.routes["/~describe"] = lambda seen: {"protocolVersion": "plugin/v2", "exports": [export]}
+    tab.visit("settings/plugin").press("Register a plugin").fill(id="crm", endpoint=upstream.url)
+    tab.press("Confirm").shows("not shown again", "tbk_").press("Done")
+    tab.press("Check crm").shows("crm is healthy").press("Disable crm").shows("Disabled")
+    before = admin.call("system/plugin/get", id="crm")
+    tab.press("Edit crm").fill(patch='{"healthPath": "/alive"}').press("Confirm").shows("Plugins")
+    assert admin.call("system/plugin/get", id="crm") == before | {"healthPath": "/alive"}
+    tab.press("Remove crm").press("Confirm").shows("No plugins yet")
+
+
+def test_a_deployment_keeps_the_settings_that_were_not_changed(tab, admin):
+    observed = {"image": "default", "hostPort": 8787, "bindAddress": "127.0.0.1", "stateDirectory": "/srv"}
+    instance_id = admin.call("system/deployment/status")["instanceId"]
+    admin.call("system/deployment/claim", agentId="a", instanceId=instance_id, observed=observed)
+    tab.visit("settings/deployment").press("Change the release or address").fill(image="0.2.0")
+    tab.press("Confirm").shows("Result")
+    assert admin.call("system/deployment/status")["desired"] == observed | {"image": "0.2.0"}

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import HOSTILE
-from tests.support.htbp import http_tool
+from tests.support.htbp import Client, http_tool
 from tests.support.mcp import SDK_SERVER, serving
 from tests.support.mcp.scripted import ScriptedServer
 
@@ -21,6 +21,8 @@ SCHEMA = {
         "labels": {"type": "array", "items": {"$ref": "#/$defs/label"}},
         "unused": {"$ref": "#/$defs/label"},
         "extra": {},
+        "shard": {"enum": [2**62 + 1]},
+        "privateKey": {"type": "string"},
     },
     "$defs": {"label": {"type": "object", "required": ["name"], "properties": {"name": {"type": "string"}}}},
 }
@@ -37,6 +39,7 @@ def test_the_form_sends_what_was_entered_with_the_schemas_types(tab, admin, upst
     expect(tab.field("title")).to_be_focused()
 
     tab.fill(title="two\nlines", id=str(2**63 + 1), ratio=" 0.5", draft="false", level="2", extra="{")
+    tab.fill(shard=str(2**62 + 1), privateKey="first\nsecond")
     tab.press("Add to labels").press("Add to labels").press("Remove labels 1")
     tab.field("name").first.fill("bug")
     tab.press("Call").shows("extra: this is not valid JSON").fill(extra='{"a": [null]}')
@@ -53,6 +56,8 @@ def test_the_form_sends_what_was_entered_with_the_schemas_types(tab, admin, upst
             "level": 2,
             "labels": [{"name": "bug"}],
             "extra": {"a": [None]},
+            "shard": 2**62 + 1,
+            "privateKey": "first\nsecond",
         }
     ]
     tab.press("Edit as JSON").fill({"Arguments, as JSON": '{"other": 1}'}).press("Edit as a form")
@@ -150,3 +155,10 @@ def test_a_server_with_oauth_is_signed_in_to(open_tab, root, tmp_path):
         tab.press("Done").follow("Add").fill(a="2", b="3").press("Call")
         expect(result(tab).locator("pre")).to_have_text("5")
         tab.visit(f"tools/{root}/test_error_handling").press("Call").shows("The tool reported a failure")
+
+
+def test_the_root_lists_more_nodes_than_an_outline_holds(open_tab, start_daemon, upstream):
+    admin = Client(start_daemon())
+    for number in range(510):
+        admin.mount(f"n{number:03}", "http", endpoint=upstream.url, tools=[http_tool("ping")])
+    open_tab(admin.daemon).sign_in(address="tools").shows("n000", "n509", "system")

@@ -1,5 +1,7 @@
 // Requests to the daemon. The key lives in this tab's sessionStorage, and leaves it only as a header.
 
+import { parseExactly } from "./json.js";
+
 const BASE = new URL("../", location.href);
 const KEY = "key";
 
@@ -17,10 +19,11 @@ export function keepKey(key) {
   sessionStorage.setItem(KEY, key);
 }
 
-/** Starts the page anew, so that nothing that the key could see is left in it. */
+/** Starts the page anew, so that nothing that the key could see is left in it. With a `reason`, the address stays. */
 export function signOut(reason) {
   sessionStorage.clear();
   if (reason) sessionStorage.setItem("signed-out", reason);
+  else history.replaceState(null, "", location.pathname);
   location.reload();
 }
 
@@ -55,7 +58,7 @@ export async function send(method, route, { body, headers, signal, key } = {}) {
     throw signal?.aborted ? error : new ApiError("The bridge did not answer.", 0);
   }
   if (response.ok) return response;
-  if (response.status === 401 && key === undefined)
+  if (response.status === 401 && key === undefined && bearer)
     signOut("Your key no longer works. Sign in with another.");
   throw failure(response.status, await response.text());
 }
@@ -71,13 +74,15 @@ export function failure(status, text) {
   return new ApiError(`The bridge answered HTTP ${status}.`, status);
 }
 
+export const jsonOf = async (response) => parseExactly(await response.text());
+
 export async function get(route, options) {
-  return (await send("GET", route, options)).json();
+  return jsonOf(await send("GET", route, options));
 }
 
 export async function post(route, value = {}, options = {}) {
   const headers = { "Content-Type": "application/json", ...options.headers };
-  return (await send("POST", route, { ...options, headers, body: JSON.stringify(value) })).json();
+  return jsonOf(await send("POST", route, { ...options, headers, body: JSON.stringify(value) }));
 }
 
 /** A route such as `~help` on a path of the tree, where the root is "". */

@@ -29,6 +29,20 @@ export function fill(node, ...children) {
   return node;
 }
 
+/** Makes `node` like `model`, and leaves what is already alike in place, with its layout and any selection in it. */
+export function morph(node, model) {
+  if (node.isEqualNode(model)) return;
+  if (node instanceof Text && model instanceof Text && model.data.startsWith(node.data)) {
+    node.appendData(model.data.slice(node.length));
+  } else if (node.cloneNode().isEqualNode(model.cloneNode())) {
+    const [had, wanted] = [[...node.childNodes], [...model.childNodes]];
+    wanted.forEach((child, index) => (had[index] ? morph(had[index], child) : node.append(child)));
+    for (const child of had.slice(wanted.length)) child.remove();
+  } else {
+    node.replaceWith(model);
+  }
+}
+
 function asText(value) {
   return typeof value === "object" ? JSON.stringify(value) : String(value);
 }

@@ -3,8 +3,8 @@ import { el, h } from "../lib/dom.js";
 import { moment } from "../lib/format.js";
 import { to } from "../lib/routes.js";
 import { badge, code, empty, facts, header, notice, rows, section, table, when } from "../parts/blocks.js";
-import { button } from "../parts/buttons.js";
-import { tell } from "../parts/dialogs.js";
+import { rowButton } from "../parts/buttons.js";
+import { confirm, tell } from "../parts/dialogs.js";
 import { livePages } from "../parts/lists.js";
 import { verbatim } from "../parts/value.js";
 
@@ -49,14 +49,15 @@ export async function devicePage({ rest: path, signal }) {
     ],
     From: (operation) => operation.caller.owner,
     Queued: (operation) => when(operation.createdAt),
-    Actions: ({ deviceId, operationId, terminalAt }) => {
+    Actions: ({ deviceId, operationId, targetPath, terminalAt }) => {
       const act = (verb) => post(`~device/operations/${verb}`, { deviceId, operationId });
-      const small = (label, action) =>
-        button(label, action, { look: "small", name: `${label} ${operationId}` });
+      const consequence = "It is taken out of the mailbox. If it has begun, the device is asked to stop.";
+      const cancel = () =>
+        confirm(`Cancel ${targetPath}?`, consequence, "Cancel the call", () => act("cancel"));
       return h(
         "div.actions",
-        !terminalAt && small("Cancel", () => act("cancel").then(mailbox.update)),
-        small("Details", () => act("get").then(details)),
+        !terminalAt && rowButton("Cancel", operationId, () => cancel().then(mailbox.update)),
+        rowButton("Details", operationId, () => act("get").then(details)),
       );
     },
   };

@@ -1,9 +1,9 @@
 import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { refresh } from "../lib/routes.js";
-import { badge, header, notice, table, when } from "../parts/blocks.js";
-import { button, copyable } from "../parts/buttons.js";
-import { ask, confirm, tell } from "../parts/dialogs.js";
+import { badge, header, table, when } from "../parts/blocks.js";
+import { button, rowButton } from "../parts/buttons.js";
+import { ask, confirmChange, tellSecret } from "../parts/dialogs.js";
 import { field, input, select, typed } from "../parts/forms.js";
 import { paged } from "../parts/lists.js";
 import { scopeList, scopesEditor } from "./scopes.js";
@@ -49,20 +49,15 @@ const stateOf = (key) =>
   key.disabled ? "disabled" : new Date(key.expiresAt) < Date.now() ? "expired" : "active";
 
 function actionsFor(key, isOwn) {
-  const small = (label, action) =>
-    button(label, action, { look: "small", name: `${label} the key of ${key.owner}` });
+  const small = (label, action) => rowButton(label, `the key of ${key.owner}`, action);
   const toggle = () =>
     post("system/sk/update", { id: key.id, patch: { disabled: !key.disabled } }).then(refresh);
 
-  async function revoke() {
-    const consequence = `It stops working at once, and for good.${isOwn ? " You are signed in with it." : ""}`;
-    if (
-      await confirm(`Revoke the key of ${key.owner}?`, consequence, "Revoke", () =>
-        post("system/sk/delete", { id: key.id }),
-      )
-    )
-      refresh();
-  }
+  const consequence = `It stops working at once, and for good.${isOwn ? " You are signed in with it." : ""}`;
+  const revoke = () =>
+    confirmChange(`Revoke the key of ${key.owner}?`, consequence, "Revoke", () =>
+      post("system/sk/delete", { id: key.id }),
+    );
 
   return h(
     "div.actions",
@@ -106,19 +101,21 @@ async function issue() {
   const { fields, read } = keyFields();
   const issued = await ask("New key", fields, "Create key", () => post("system/sk/write", read()));
   if (!issued) return;
-  await tell(
-    `The key of ${issued.key.owner}`,
-    notice("warn", "Store it now: it is not shown again."),
-    copyable(issued.secret),
-  );
+  await tellSecret(`The key of ${issued.key.owner}`, issued.secret);
   refresh();
 }
 
 async function edit(key) {
   const { fields, read } = keyFields(key);
-  // In a patch, only null clears a field.
+  // Only what was changed, so that another admin's change to the rest stays. In a patch, only null clears a field.
+  const before = read();
+  const isChanged = ([name, value]) => JSON.stringify(value) !== JSON.stringify(before[name]);
   const patch = () =>
-    Object.fromEntries(Object.entries(read()).map(([name, value]) => [name, value ?? null]));
+    Object.fromEntries(
+      Object.entries(read())
+        .filter(isChanged)
+        .map(([name, value]) => [name, value ?? null]),
+    );
   if (await ask("Edit key", fields, "Save", () => post("system/sk/update", { id: key.id, patch: patch() })))
     refresh();
 }

@@ -10,7 +10,6 @@ import { activity } from "./activity.js";
 import { NO_AGENTS } from "./sessions/composer.js";
 import { sessionRows } from "./sessions/list.js";
 
-// Each check is a call, and so an entry in the audit trail.
 const HEALTH_MS = 30_000;
 const CHECKING_MS = 3000;
 const SESSIONS_MS = 3000;

@@ -92,7 +92,7 @@ function scopeFields(scope) {
 
   function read() {
     const actions = boxes.filter(([, box]) => box.checked).map(([action]) => action);
-    if (!actions.length)
+    if (!actions.length && scope.actions.length)
       throw new Error(`Choose at least one action for ${pattern.value}, or remove that scope.`);
     return { pattern: pattern.value.trim(), actions, ...(effect.value === "deny" && { effect: "deny" }) };
   }

@@ -2,9 +2,9 @@ import { listAll, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { refresh } from "../lib/routes.js";
 import { empty, header, rows, when } from "../parts/blocks.js";
-import { button } from "../parts/buttons.js";
-import { ask, confirm } from "../parts/dialogs.js";
-import { field, input, typed } from "../parts/forms.js";
+import { button, rowButton } from "../parts/buttons.js";
+import { ask, confirmChange } from "../parts/dialogs.js";
+import { field, input, secretArea, typed } from "../parts/forms.js";
 
 export async function secretsPage({ signal }) {
   const secrets = await listAll("system/secret/list", signal);
@@ -12,10 +12,7 @@ export async function secretsPage({ signal }) {
     symbol: "secrets",
     title: name,
     about: ["Set ", when(updatedAt)],
-    aside: [
-      button("Replace", () => replace(name), { look: "small", name: `Replace ${name}` }),
-      button("Delete", () => remove(name), { look: "small", name: `Delete ${name}` }),
-    ],
+    aside: [rowButton("Replace", name, () => replace(name)), rowButton("Delete", name, () => remove(name))],
   });
   return [
     header(
@@ -30,7 +27,7 @@ export async function secretsPage({ signal }) {
 }
 
 function set(title, before, nameOf) {
-  const value = input({ type: "password", required: true });
+  const value = secretArea({ required: true });
   const fields = [before, field("Value", value, "It is stored encrypted, and used from the next call.")];
   return ask(title, fields, "Save", () =>
     post("system/secret/set", { name: nameOf(), value: value.value.trim() }),
@@ -48,11 +45,7 @@ function add(existing) {
 
 const replace = (name) => set(`Replace ${name}`, h("p", "The old value is lost."), () => name);
 
-async function remove(name) {
-  if (
-    await confirm(`Delete ${name}?`, "Calls to nodes that name it will fail.", "Delete", () =>
-      post("system/secret/delete", { name }),
-    )
-  )
-    refresh();
-}
+const remove = (name) =>
+  confirmChange(`Delete ${name}?`, "Calls to nodes that name it will fail.", "Delete", () =>
+    post("system/secret/delete", { name }),
+  );

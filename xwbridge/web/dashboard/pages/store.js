@@ -4,8 +4,8 @@ import { saveFrom } from "../lib/files.js";
 import { bytes, moment } from "../lib/format.js";
 import { refresh } from "../lib/routes.js";
 import { empty, header, notice, table, when } from "../parts/blocks.js";
-import { button, copyable, toast } from "../parts/buttons.js";
-import { confirm, tell } from "../parts/dialogs.js";
+import { button, copyable, rowButton, toast } from "../parts/buttons.js";
+import { confirmChange, tell } from "../parts/dialogs.js";
 import { input } from "../parts/forms.js";
 import { paged } from "../parts/lists.js";
 
@@ -33,8 +33,7 @@ export async function storePage({ me, signal }) {
     if (!signal.aborted) refresh();
   }
 
-  const small = (label, action, object) =>
-    button(label, () => action(object), { look: "small", name: `${label} ${nameOf(object)}` });
+  const small = (label, action, object) => rowButton(label, nameOf(object), () => action(object));
   const columns = {
     Name: (object) => [h("strong", nameOf(object)), h("div.muted", h("code", object.uri))],
     Size: (object) => h("span.whole", bytes(object.size)),
@@ -103,14 +102,9 @@ async function share(object) {
   tell(`Share ${nameOf(object)}`, link);
 }
 
-async function remove(object) {
-  if (
-    await confirm(
-      `Delete ${nameOf(object)}?`,
-      "The file is lost, and every link to it stops working.",
-      "Delete",
-      () => post("system/store/delete", { uri: object.uri }),
-    )
-  )
-    refresh();
+function remove(object) {
+  const consequence = "The file is lost, and every link to it stops working.";
+  return confirmChange(`Delete ${nameOf(object)}?`, consequence, "Delete", () =>
+    post("system/store/delete", { uri: object.uri }),
+  );
 }

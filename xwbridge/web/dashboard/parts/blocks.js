@@ -4,6 +4,7 @@ import { el, h } from "../lib/dom.js";
 import { ago, moment, words } from "../lib/format.js";
 import { icon } from "./icons.js";
 
+const PIECE_CHARACTERS = 10_000;
 const TONES = {
   good: ["ok", "online", "active", "applied", "completed", "succeeded"],
   busy: ["running", "claimed", "checking", "queued"],
@@ -66,8 +67,25 @@ export function withCode(sentence) {
 
 export const when = (time) => el("time", { datetime: time, title: moment(time) }, ago(time));
 
+/** Long text in pieces, of which the browser lays out only those in view. Megabytes in one would freeze the page. */
+export function inPieces(text) {
+  if (text.length <= PIECE_CHARACTERS) return text;
+  const pieces = [];
+  for (let from = 0, piece; from < text.length; from += piece.length)
+    pieces.push(h("span.piece", (piece = headOf(text.slice(from), PIECE_CHARACTERS))));
+  return pieces;
+}
+
+/** At most `length` characters, which end with a line, or else with a word, if they can. */
+export function headOf(text, length) {
+  if (text.length <= length) return text;
+  const head = text.slice(0, length);
+  const end = head.lastIndexOf("\n") + 1 || head.lastIndexOf(" ") + 1;
+  return end ? head.slice(0, end) : head.replace(/[\ud800-\udbff]$/, "");
+}
+
 /** It can take the focus, so that a keyboard can scroll it. */
-export const code = (text) => el("pre.code", { tabindex: 0 }, text);
+export const code = (text) => el("pre.code", { tabindex: 0 }, inPieces(text));
 
 /** Pairs of a name and a value. Those without a value are left out. */
 export function facts(pairs) {

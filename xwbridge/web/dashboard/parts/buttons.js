@@ -3,7 +3,7 @@ import { icon } from "./icons.js";
 
 const TOAST_MS = 6000;
 
-/** A failure of `action` is shown, and a click while it still runs is ignored. `look` is a list of classes. */
+/** `action` is given the click. Its failure is shown, and a click while it still runs is ignored. `look` is a list of classes. */
 export function button(label, action, { look = "", symbol, name } = {}) {
   const node = el(
     `button.button.${look}`,
@@ -12,12 +12,12 @@ export function button(label, action, { look = "", symbol, name } = {}) {
     label,
   );
 
-  async function onclick() {
+  async function onclick(click) {
     // Not `disabled`, which would lose the keyboard's place.
     if (node.ariaBusy) return;
     node.ariaBusy = "true";
     try {
-      await action();
+      await action(click);
     } catch (error) {
       toast(error.message, "bad");
     } finally {
@@ -27,6 +27,10 @@ export function button(label, action, { look = "", symbol, name } = {}) {
 
   return node;
 }
+
+/** For a row of a list. A screen reader also says its `subject`. */
+export const rowButton = (label, subject, action) =>
+  button(label, action, { look: "small", name: `${label} ${subject}` });
 
 /** Browsers offer the clipboard only over HTTPS and on loopback. */
 function copyButton(text) {

@@ -1,8 +1,8 @@
 // Calling a command of the tree, through the form that its schema gives or as JSON.
 
-import { encodePath, send } from "../lib/api.js";
+import { encodePath, jsonOf, send } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { parseExactly, pretty } from "../lib/json.js";
+import { pretty } from "../lib/json.js";
 import { button } from "./buttons.js";
 import { field, textarea } from "./forms.js";
 import { argumentsEditor, parseNamed } from "./schema-fields.js";
@@ -53,7 +53,7 @@ export async function invoke(path, values) {
   const options = { body: JSON.stringify(values), headers: { "Content-Type": "application/json" } };
   const response = await send("POST", encodePath(path), options);
   return {
-    value: parseExactly(await response.text()),
+    value: await jsonOf(response),
     isQueued: response.status === 202,
     isFailure: response.headers.has("X-Tool-Error"),
   };

@@ -1,5 +1,7 @@
 import { el, h, uniqueId } from "../lib/dom.js";
-import { button } from "./buttons.js";
+import { refresh } from "../lib/routes.js";
+import { notice } from "./blocks.js";
+import { button, copyable } from "./buttons.js";
 import { form } from "./forms.js";
 
 /** `content` is given the function that closes it. The promise gives what that was called with. */
@@ -36,6 +38,9 @@ export function ask(title, fields, label, submit, look = "primary") {
 export const confirm = (title, consequence, label, act) =>
   ask(title, h("p", consequence), label, act, "danger");
 
+/** `confirm`, after which the page is loaded again. */
+export const confirmChange = (...question) => confirm(...question).then((done) => done && refresh());
+
 export function tell(title, ...children) {
   return dialog(title, (close) =>
     h(
@@ -48,3 +53,6 @@ export function tell(title, ...children) {
     ),
   );
 }
+
+export const tellSecret = (title, secret) =>
+  tell(title, notice("warn", "Store it now: it is not shown again."), copyable(secret));

@@ -11,13 +11,21 @@ export function input(attributes = {}) {
 
 export const textarea = (attributes = {}) => el("textarea", { ...VERBATIM, ...attributes });
 
-/** `options` are triples of a value, a label and whether it is disabled. */
+/** Hidden as a password is, but it keeps the line breaks of what is pasted, such as a private key. Enter submits. */
+export function secretArea(attributes = {}) {
+  function onkeydown(event) {
+    if (event.key !== "Enter" || event.shiftKey) return;
+    event.preventDefault();
+    event.target.form.requestSubmit();
+  }
+  return textarea({ rows: 1, class: "masked", onkeydown, ...attributes });
+}
+
+/** `options` are pairs of a value and a label. */
 export function select(options, chosen) {
   return h(
     "select",
-    options.map(([value, label, disabled]) =>
-      el("option", { value, disabled, selected: value === chosen }, label),
-    ),
+    options.map(([value, label]) => el("option", { value, selected: value === chosen }, label)),
   );
 }
 

@@ -1,9 +1,9 @@
 // The part of Markdown that agents and tools write, as elements. HTML stays text, and no image is fetched.
 
 import { h, outsideLink } from "../lib/dom.js";
-import { code } from "./blocks.js";
+import { code, headOf, inPieces } from "./blocks.js";
 
-// Longer text is shown as it is, since an answer is formatted anew as it grows.
+// What lies beyond is shown as it is, since an answer is formatted anew as it grows.
 const MAX_CHARACTERS = 100_000;
 
 const FENCE = /^ {0,8}(`{3,}|~{3,})/;
@@ -16,11 +16,11 @@ const SPAN =
   /`([^`\n]{1,500})`|\*\*([^*\n]{1,500})\*\*|(?<![\w*])\*([^*\s][^*\n]{0,500})\*|!?\[([^[\]\n]{1,300})\]\(([^()\s]{1,2000})\)|(https?:\/\/[^\s<>()]{0,2000}[^\s<>().,;:!?'"])/g;
 
 export function markdown(text) {
-  if (text.length > MAX_CHARACTERS) return h("div.prose", h("p", text));
-  const lines = text.split(/\r?\n/).reverse();
+  const head = headOf(text, MAX_CHARACTERS);
+  const lines = head.split(/\r?\n/).reverse();
   const blocks = [];
   while (lines.length) blocks.push(block(lines));
-  return h("div.prose", blocks);
+  return h("div.prose", blocks, head.length < text.length && h("p", inPieces(text.slice(head.length))));
 }
 
 /** Takes one block off `lines`, whose next line is its last. */

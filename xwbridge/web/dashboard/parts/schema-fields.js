@@ -2,15 +2,16 @@
 
 import { el, h } from "../lib/dom.js";
 import { isObject, parseExactly, pretty } from "../lib/json.js";
+import { withCode } from "./blocks.js";
 import { button } from "./buttons.js";
-import { field, input, select, textarea } from "./forms.js";
+import { field, input, secretArea, select, textarea } from "./forms.js";
 
 // An upstream writes the schema, and its references may loop or multiply. What is past these is typed as JSON.
 const MAX_DEPTH = 5;
 const MAX_FIELDS = 300;
 
 const LINE_CHARACTERS = 300;
-const SECRET = /(secret|password|token|apikey|api_key|secretaccesskey)$/i;
+const SECRET = /(secret|password|token|apikey|api_key|secretaccesskey|private_?key)$/i;
 const JSON_NUMBER = "\\s*-?(0|[1-9]\\d*)(\\.\\d+)?([eE][+\\-]?\\d+)?\\s*";
 const JSON_INTEGER = "\\s*-?(0|[1-9]\\d*)\\s*";
 
@@ -29,7 +30,10 @@ function simplified(schema, root, hops = 0) {
   const choices = offered.filter((choice) => choice?.type !== "null");
   rest.nullable ||= choices.length < offered.length || [rest.type].flat().includes("null");
   const target = typeof $ref === "string" ? pointedAt($ref, root) : choices.length === 1 && choices[0];
-  if (target) return { ...simplified(target, root, hops + 1), ...rest };
+  if (target) {
+    const inner = simplified(target, root, hops + 1);
+    return { ...inner, ...rest, nullable: inner.nullable || rest.nullable };
+  }
   const types = [rest.type].flat().filter((type) => type !== "null");
   return { ...rest, type: types.length === 1 ? types[0] : undefined };
 }
@@ -129,12 +133,7 @@ function list(schema, place) {
 
 function grouped(schema, place, { node, read }) {
   return {
-    node: h(
-      "fieldset",
-      h("legend", caption(place)),
-      schema.description && h("p.hint", schema.description),
-      node,
-    ),
+    node: h("fieldset", h("legend", caption(place)), schema.description && h("p.hint", hintOf(schema)), node),
     read,
   };
 }
@@ -144,20 +143,23 @@ const caption = ({ name, required, isItem }) => [
   required && !isItem && el("span.needed", { "aria-hidden": "true" }, "required"),
 ];
 
+const hintOf = ({ description }) => description && withCode(spelled(description));
+
 const spelled = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
 function labelled(schema, place, control, read) {
   const ifEmpty = place.required && schema.nullable ? null : undefined;
   control.required = place.required && !schema.nullable;
   if (schema.default !== undefined) control.placeholder = spelled(schema.default);
-  const node = field(caption({ ...place, required: control.required }), control, schema.description);
+  const node = field(caption({ ...place, required: control.required }), control, hintOf(schema));
   return { node, read: () => (control.value === "" ? ifEmpty : read(control.value)) };
 }
 
 function choice(schema, place, values) {
   const options = values.map((value, index) => [String(index), spelled(value)]);
   const unset = schema.default === undefined ? "" : `Default: ${spelled(schema.default)}`;
-  const control = select([["", unset], ...options], String(values.indexOf(place.value)));
+  const chosen = values.findIndex((value) => JSON.stringify(value) === JSON.stringify(place.value));
+  const control = select([["", unset], ...options], String(chosen));
   return labelled(schema, place, control, (index) => values[index]);
 }
 
@@ -165,8 +167,7 @@ function text(schema, place) {
   const isSecret = schema.format === "password" || schema.writeOnly || SECRET.test(place.name);
   const isLine =
     (schema.format || schema.pattern || schema.maxLength <= LINE_CHARACTERS) && !/\n/.test(place.value);
-  const control =
-    isSecret || isLine ? input({ type: isSecret ? "password" : "text" }) : textarea({ rows: 1 });
+  const control = isSecret ? secretArea() : isLine ? input() : textarea({ rows: 1 });
   control.value = typeof place.value === "string" ? place.value : "";
   if (schema.format === "date-time") control.placeholder = "2030-01-31T09:00:00Z";
   return labelled(schema, place, control, (entered) => entered);

@@ -14,28 +14,34 @@ function randomId() {
     .join("");
 }
 
-/** `params(id)` gives the task's other params, and `onSent` hears them once the turn is on disk. */
+/**
+ * `options` is a node with more controls, which are part of the draft.
+ * `params(id)` gives the task's other params, and `onSent` hears them once the turn is on disk.
+ */
 export function composer({ draftName, label, placeholder, action, options, beside, params, onSent }) {
   const slot = `draft ${draftName}`;
-  let draft = JSON.parse(sessionStorage.getItem(slot)) ?? { text: "" };
   const prompt = textarea({
     "aria-label": label,
     placeholder,
     required: true,
     spellcheck: "true",
     autocapitalize: "on",
-    value: draft.text,
   });
+  const controls = [prompt, ...(options?.querySelectorAll("input, select") ?? [])];
+  let draft = JSON.parse(sessionStorage.getItem(slot));
+  draft?.values.forEach((value, index) => (controls[index].value = value));
 
-  prompt.addEventListener("input", () => {
-    draft = { text: prompt.value, id: randomId() };
+  function keep() {
+    draft = { values: controls.map((control) => control.value), id: randomId() };
     try {
       sessionStorage.setItem(slot, JSON.stringify(draft));
     } catch {
       // A draft too large to keep can still be sent.
       sessionStorage.removeItem(slot);
     }
-  });
+  }
+
+  for (const control of controls) control.addEventListener("input", keep);
   prompt.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) node.requestSubmit();
   });
@@ -45,7 +51,7 @@ export function composer({ draftName, label, placeholder, action, options, besid
     // `alwaysAsk`, because pasted text could hold the app's Full Access line.
     const task = {
       ...params(sent.id),
-      taskPrompt: sent.text,
+      taskPrompt: prompt.value,
       clientRequestId: sent.id,
       canApprove: true,
       alwaysAsk: true,

@@ -14,7 +14,7 @@ export async function sessionsPage({ me, signal }) {
   const load = (cursor) => rpc("session.list", { cursor }, signal);
   return [
     header("Sessions", `These belong to ${me.owner}. A turn goes on when you close this page.`),
-    usable.length ? newTask(usable) : empty(...NO_AGENTS),
+    usable.length ? newTask(usable, signal) : empty(...NO_AGENTS),
     section(
       "History",
       livePages(
@@ -38,12 +38,14 @@ export function sessionRows(sessions) {
   return rows(sessions.map(row));
 }
 
-function newTask(usable) {
+function newTask(usable, signal) {
   const options = usable.map(({ providerId, label, enabled }) => [
     providerId,
     enabled ? label : `${label} (unavailable)`,
   ]);
   const agent = select(options, usable.find((each) => each.enabled)?.providerId);
+  // A draft may name an agent that has gone since.
+  agent.required = true;
   const model = input({ placeholder: "The agent's own" });
   const directory = input({ placeholder: "A private workspace" });
   return composer({
@@ -64,6 +66,6 @@ function newTask(usable) {
       workingDirectory: typed(directory),
       requireDirectory: Boolean(typed(directory)),
     }),
-    onSent: ({ sessionId }) => go(to("sessions", sessionId)),
+    onSent: ({ sessionId }) => signal.aborted || go(to("sessions", sessionId)),
   });
 }

@@ -2,10 +2,10 @@
 
 import { el, fill, h } from "../../lib/dom.js";
 import { count } from "../../lib/format.js";
-import { go, to } from "../../lib/routes.js";
+import { go, refresh, to } from "../../lib/routes.js";
 import { NO_SUCH_SESSION, rpc, stream } from "../../lib/rpc.js";
 import { sleep } from "../../lib/waiting.js";
-import { badge, header, notice } from "../../parts/blocks.js";
+import { badge, code, header, notice } from "../../parts/blocks.js";
 import { button } from "../../parts/buttons.js";
 import { confirm } from "../../parts/dialogs.js";
 import { composer } from "./composer.js";
@@ -26,6 +26,7 @@ class SessionView {
   #signal;
   #seen;
   #replayed;
+  #listCursor;
   #turns = new Map();
   #pause = new AbortController();
   #isDrawDue = false;
@@ -65,9 +66,11 @@ class SessionView {
         await stream("session.attach", params, (update) => this.#take(update), this.#signal);
         await this.#sync();
         await this.#untilNews();
+        await this.#sync();
       } catch (error) {
         if (error.code === NO_SUCH_SESSION) {
-          fill(this.#dock, notice("warn", "This session has been closed."));
+          const unsent = this.#dock.querySelector("textarea").value;
+          fill(this.#dock, notice("warn", "This session has been closed."), unsent && code(unsent));
           return;
         }
         if (!hasFailed) fill(this.#warning, notice("warn", error.message, " Trying again; nothing is lost."));
@@ -77,18 +80,26 @@ class SessionView {
     }
   }
 
-  /** Another client may write to an idle session. The list tells that without sending every turn. */
+  /** Another client may write to an idle session, or close it. The list tells that without sending every turn. */
   async #untilNews() {
-    const isAhead = (session) =>
-      session.sessionId === this.#session.sessionId && session.lastSeq > this.#seen;
     const woken = AbortSignal.any([this.#signal, this.#pause.signal]);
-    let listed = [this.#session];
-    while (!listed.some(isAhead)) {
+    let isQuiet = this.#session.lastSeq <= this.#seen;
+    while (isQuiet) {
       await sleep(IDLE_MS, woken);
-      if (woken.aborted) break;
-      if (!document.hidden) listed = (await rpc("session.list", {}, this.#signal)).items;
+      isQuiet = !woken.aborted && (document.hidden || (await this.#listed())?.lastSeq === this.#seen);
     }
     this.#pause = new AbortController();
+  }
+
+  /** Sessions only ever move down the list, so the search goes on from the page where it last ended. */
+  async #listed() {
+    do {
+      const { items, cursor } = await rpc("session.list", { cursor: this.#listCursor }, this.#signal);
+      const found = items.find((session) => session.sessionId === this.#session.sessionId);
+      if (found) return found;
+      this.#listCursor = cursor;
+    } while (this.#listCursor);
+    return undefined;
   }
 
   #call(method, params) {
@@ -96,7 +107,11 @@ class SessionView {
   }
 
   async #sync() {
-    this.#absorb(await this.#call("session.get"));
+    const session = await this.#call("session.get");
+    this.#signal.throwIfAborted();
+    // It was closed, and its id now names another, whose updates are numbered anew.
+    if (!session.turns.some((turn) => this.#turns.has(turn.turnId))) return refresh();
+    this.#absorb(session);
     fill(this.#warning);
   }
 
@@ -161,9 +176,7 @@ class SessionView {
       beside: this.#stop,
       params: () => {
         const { sessionId, threadId, provider, turns } = this.#session;
-        const { model, workingDirectory, code } = turns.at(-1);
-        // Not always: the app names a directory on its own device, and expects a private workspace for it.
-        const requireDirectory = code === "WORKSPACE_REFUSED";
+        const { model, workingDirectory, requireDirectory } = turns.at(-1);
         return { sessionId, threadId, provider, model, workingDirectory, requireDirectory };
       },
       onSent: () => {

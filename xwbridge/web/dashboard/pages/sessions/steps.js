@@ -60,7 +60,9 @@ export function approvalStep(question, approve) {
     );
   }
 
-  const answer = (choice) => async () => {
+  const answer = (choice) => async (click) => {
+    // By the second click of a double one, the next question may stand where this one stood.
+    if (click.detail > 1) return;
     if (!(await approve(approvalId, choice)).accepted) throw new Error("This question is no longer open.");
   };
   return el(

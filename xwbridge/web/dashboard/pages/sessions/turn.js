@@ -1,13 +1,22 @@
 // One turn: its prompt, what the agent did in order, and how it ended.
 
-import { fill, h } from "../../lib/dom.js";
+import { fill, h, morph } from "../../lib/dom.js";
 import { number } from "../../lib/format.js";
-import { badge, notice, when, withCode } from "../../parts/blocks.js";
+import { badge, notice, rows, when, withCode } from "../../parts/blocks.js";
 import { markdown } from "../../parts/markdown.js";
 import { artifacts } from "./artifacts.js";
 import { answerStep, approvalStep, planStep, reasoningStep, toolStep } from "./steps.js";
 
+const STEPS_PER_BATCH = 50;
 const OPEN = ["queued", "started", "running", "waiting"];
+
+const memberName = (step, provider) => (step.includes(provider) ? step : `${step} · ${provider}`);
+
+const memberRow = ({ step, providerId, status, error }) => ({
+  title: memberName(step, providerId),
+  about: withCode(error),
+  aside: badge(status),
+});
 
 /** Updates only change its state. `drawIn` then redraws the steps that they touched. */
 export class TurnView {
@@ -94,12 +103,22 @@ export class TurnView {
   drawIn(transcript) {
     if (!this.#node.parentNode) transcript.append(this.#node);
     for (const { state, show, node } of this.#changed) {
-      if (!node.parentNode) this.#work.append(node);
-      const wasOpen = node.querySelector("details")?.open;
-      fill(node, state.step && h("p.member", `${state.step} · ${state.provider}`), show(state, wasOpen));
+      if (!node.parentNode) this.#openBatch().append(node);
+      const member = state.step && h("p.member", memberName(state.step, state.provider));
+      const drawn = h("div.step", member, show(state, node.querySelector("details")?.open));
+      // The buttons of an answered question go, and the keyboard would lose its place with them.
+      const hadFocus = node.contains(document.activeElement);
+      morph(node, drawn);
+      if (hadFocus && !node.contains(document.activeElement)) node.querySelector("summary")?.focus();
     }
     this.#changed.clear();
     if (this.#isFrameStale) this.#drawFrame();
+  }
+
+  /** The browser lays out only the batches in view, so thousands of steps cost no more than a few. */
+  #openBatch() {
+    const last = this.#work.lastChild;
+    return last?.childElementCount < STEPS_PER_BATCH ? last : this.#work.appendChild(h("div.batch"));
   }
 
   #drawFrame() {
@@ -115,11 +134,12 @@ export class TurnView {
     // The result quotes its notices at the end of `output`, for the app.
     const answer = notices.reduceRight((text, note) => text.slice(0, -`> ${note}`.length).trimEnd(), output);
     const squeezed = (text) => text.replace(/\s+/g, "");
-    const wasStreamed = steps || squeezed(this.#answer).includes(squeezed(answer));
+    const wasStreamed = steps || this.#answer === answer || squeezed(this.#answer).includes(squeezed(answer));
     const isFault = error && status !== "cancelled";
     return [
       !wasStreamed && markdown(answer),
       isFault ? notice("bad", withCode(error)) : notices.map((note) => notice("warn", note)),
+      steps?.some((step) => step.status !== "completed") && rows(steps.map(memberRow)),
       files.length > 0 && artifacts(files),
       h(
         "footer",

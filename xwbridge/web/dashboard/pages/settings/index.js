@@ -2,6 +2,7 @@ import { el } from "../../lib/dom.js";
 import { to } from "../../lib/routes.js";
 import { empty, header } from "../../parts/blocks.js";
 import { generalTab } from "./general.js";
+import { federationTab, notesTab, pluginsTab } from "./listed.js";
 import { managed } from "./managed.js";
 import { ringsTab } from "./rings.js";
 import { storageTab } from "./storage.js";
@@ -11,26 +12,21 @@ const TABS = {
   config: ["General", generalTab],
   storage: ["Storage", storageTab],
   keys: ["Instance keys", ringsTab],
-  federation: ["Federation", managed("list", { add: "Allow a host", remove: "Remove a host" })],
-  plugin: [
-    "Plugins",
-    managed("list", {
-      write: "Register a plugin",
-      update: "Change a plugin",
-      health: "Check a plugin",
-      delete: "Remove a plugin",
-    }),
-  ],
-  annotation: ["Notes", managed("list", { set: "Pin a note", remove: "Remove a note" })],
+  federation: ["Federation", federationTab],
+  plugin: ["Plugins", pluginsTab],
+  annotation: ["Notes", notesTab],
   maintenance: [
     "Maintenance",
-    managed("status", {
+    managed({
       database: "Move the database",
       redis: "Switch Redis",
       rotate_database_credentials: "Change the database's password",
     }),
   ],
-  deployment: ["Deployment", managed("status", { update: "Change the release or address" })],
+  deployment: [
+    "Deployment",
+    managed({ update: "Change the release or address" }, (status) => ({ settings: status.effective })),
+  ],
 };
 
 export const SETTINGS_NODES = Object.keys(TABS).map((name) => `system/${name}`);

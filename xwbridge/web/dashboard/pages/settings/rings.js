@@ -3,7 +3,7 @@ import { h } from "../../lib/dom.js";
 import { save } from "../../lib/files.js";
 import { pretty } from "../../lib/json.js";
 import { badge, section, table, when } from "../../parts/blocks.js";
-import { button } from "../../parts/buttons.js";
+import { rowButton } from "../../parts/buttons.js";
 import { commandsOf } from "./managed.js";
 
 const RINGS = {
@@ -16,7 +16,6 @@ export async function ringsTab(node, signal) {
     commandsOf(node, signal),
     post(`${node}/status`, {}, { signal }),
   ]);
-  const small = (label, name, action) => button(label, action, { look: "small", name });
 
   function ring([target, [title, about]]) {
     const known = { expectedRevision: status.revision, target };
@@ -33,10 +32,10 @@ export async function ringsTab(node, signal) {
         !active &&
         h(
           "div.actions",
-          small("Retire", `Retire ${keyId}`, () => run("retire", `Retire ${keyId}`, { ...known, keyId })),
+          rowButton("Retire", keyId, () => run("retire", `Retire ${keyId}`, { ...known, keyId })),
         ),
     };
-    const rotate = small("Rotate", `Rotate the ${target} key`, () =>
+    const rotate = rowButton("Rotate", `the ${target} key`, () =>
       run("rotate", `Rotate the ${target} key`, known),
     );
     return section(title, [h("p.muted", about), table(columns, status[target].keys)], rotate);
@@ -49,7 +48,7 @@ export async function ringsTab(node, signal) {
       job.status === "failed" &&
       h(
         "div.actions",
-        small("Resume", `Resume ${job.id}`, () => run("resume", "Resume the rotation", { jobId: job.id })),
+        rowButton("Resume", job.id, () => run("resume", "Resume the rotation", { jobId: job.id })),
       ),
   };
 
@@ -65,6 +64,6 @@ export async function ringsTab(node, signal) {
   return [
     Object.entries(RINGS).map(ring),
     status.jobs.length > 0 && section("Rotations", table(jobColumns, status.jobs)),
-    section("Backup", warning, small("Download", "Download a backup", backUp)),
+    section("Backup", warning, rowButton("Download", "a backup", backUp)),
   ];
 }

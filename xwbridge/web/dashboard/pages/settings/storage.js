@@ -2,7 +2,7 @@ import { post } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { refresh } from "../../lib/routes.js";
 import { badge, section, table } from "../../parts/blocks.js";
-import { button, toast } from "../../parts/buttons.js";
+import { button, rowButton, toast } from "../../parts/buttons.js";
 import { commandsOf } from "./managed.js";
 
 // These come from the data directory and the configuration file.
@@ -21,9 +21,8 @@ export async function storageTab(node, signal) {
 
   function actionsFor({ id, name, revision, activeRevision, active }) {
     const known = { id, expectedRevision: revision };
-    const small = (label, action) => button(label, action, { look: "small", name: `${label} ${name}` });
     const opener = (label, command) =>
-      small(label, () =>
+      rowButton(label, name, () =>
         run(command, `${label} ${name}`, { ...known, expectedActiveRevision: activeRevision }),
       );
 
@@ -36,7 +35,7 @@ export async function storageTab(node, signal) {
     const isOurs = !PROVIDED.includes(id);
     return h(
       "div.actions",
-      small("Test", test),
+      rowButton("Test", name, test),
       !active && opener("Activate", "activate"),
       isOurs && [opener("Re-key", "update"), !active && opener("Delete", "delete")],
     );

@@ -50,7 +50,7 @@ export async function toolsPage({ me, rest, query, signal }) {
 }
 
 async function rootPage(me, words, signal) {
-  const { children } = words ? {} : await get("~tree?depth=4", { signal });
+  const { children } = words ? {} : await outline(signal);
   const nothing = empty(
     "There is nothing to browse for this key",
     "Search also finds its tools in folders that it may not read.",
@@ -68,6 +68,12 @@ async function rootPage(me, words, signal) {
         ? childRows(children.flatMap(unfolded), "")
         : nothing,
   ];
+}
+
+/** An outline stops at 500 nodes, and the root's help does not. */
+async function outline(signal) {
+  const tree = await get("~tree?depth=4", { signal });
+  return tree.truncated ? get("~help", { signal }) : tree;
 }
 
 /** What is in a folder that exists only to hold it. The daemon's own commands stay folded. */
