@@ -21,7 +21,7 @@ from xwbridge.wire.http import Forbidden
 from xwbridge.wire.jsonrpc import RpcError
 from xwbridge.wire.mcp.client import Client, Refused, Unusable
 from xwbridge.wire.mcp.http import HttpConversation
-from xwbridge.wire.mcp.sessions import Sessions
+from xwbridge.wire.mcp.sessions import Caller, Sessions
 from xwbridge.wire.shapes import Strict
 
 T = TypeVar("T")
@@ -101,7 +101,7 @@ class HttpServer(McpHandler):
     async def close(self) -> None:
         await self._sessions.close()
 
-    def use(self, caller: str | None, work: Callable[[Client], Awaitable[T]]) -> Awaitable[T]:
+    def use(self, caller: Caller | None, work: Callable[[Client], Awaitable[T]]) -> Awaitable[T]:
         return self._use_with(self._upstreams.credentials(self._config), caller, work)
 
     def secrets(self) -> Iterable[str]:
@@ -112,7 +112,7 @@ class HttpServer(McpHandler):
         return (value for value in values if len(value) >= MIN_SECRET_LENGTH)
 
     def _use_with(
-        self, credential: dict[str, str], caller: str | None, work: Callable[[Client], Awaitable[T]]
+        self, credential: dict[str, str], caller: Caller | None, work: Callable[[Client], Awaitable[T]]
     ) -> Awaitable[T]:
         self._credential = credential
         # Of two spellings of one header, the later wins.
@@ -149,7 +149,7 @@ class OAuthServer(HttpServer):
     async def retire(self, removed: bool) -> None:
         await self._grant.retire()
 
-    async def use(self, caller: str | None, work: Callable[[Client], Awaitable[T]]) -> T:
+    async def use(self, caller: Caller | None, work: Callable[[Client], Awaitable[T]]) -> T:
         rejected = None
         while True:
             token = await self._grant.token(rejected)

@@ -10,6 +10,7 @@ from xwbridge.nodes.mcp.tools import McpHandler
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.http import NotSent
 from xwbridge.wire.mcp.client import Client
+from xwbridge.wire.mcp.sessions import Caller
 from xwbridge.wire.mcp.stdio import supervise
 from xwbridge.wire.process import Child, Confinement, child_environment, launch
 
@@ -31,7 +32,7 @@ class StdioServer(McpHandler):
     async def close(self) -> None:
         await self._link.stopService()
 
-    async def use(self, caller: str | None, work: Callable[[Client], Awaitable[T]]) -> T:
+    async def use(self, caller: Caller | None, work: Callable[[Client], Awaitable[T]]) -> T:
         try:
             client = await self._link.ready()
         except Disconnected:

@@ -18,6 +18,7 @@ from xwbridge.wire.framing import TooLong
 from xwbridge.wire.jsonrpc import INVALID_PARAMS, NoAnswer, RpcError
 from xwbridge.wire.mcp.client import Client, Refused, Unusable
 from xwbridge.wire.mcp.headers import Marks, marks_of
+from xwbridge.wire.mcp.sessions import Caller
 from xwbridge.wire.mcp.shapes import MODERN, Tool
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ class McpHandler(Handler):
     def __init__(self, path: str) -> None:
         self.path = path
 
-    def use(self, caller: str | None, work: Callable[[Client], Awaitable[T]]) -> Awaitable[T]:
+    def use(self, caller: Caller | None, work: Callable[[Client], Awaitable[T]]) -> Awaitable[T]:
         """Do `work` with the server on behalf of a key's owner, or with None, of nobody."""
         raise NotImplementedError
 
@@ -88,7 +89,7 @@ class McpHandler(Handler):
             return client.call_tool(name, arguments, marks, CALL_SECONDS, call.progress)
 
         try:
-            return McpResult(await self.use(call.key.owner, work))
+            return McpResult(await self.use(Caller(call.key.account, call.key.owner), work))
         except FAILURES as error:
             if isinstance(error, RpcError) and error.code == INVALID_PARAMS:
                 raise invalid(f"The MCP server refused the call: {self._censor(error)}") from None

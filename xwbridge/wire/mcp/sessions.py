@@ -4,8 +4,9 @@ A server that issues session ids may keep state under them, such as a browser's 
 caller gets a session of its own. With any other server, one conversation serves everybody.
 """
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from twisted.internet.defer import Deferred, DeferredList
 
@@ -17,8 +18,13 @@ from xwbridge.wire.waiting import Latch, spawn
 
 T = TypeVar("T")
 
-#: Beyond this, the session that was used least recently is ended.
+#: Beyond this, the account that has the most sessions loses the one that it used least recently.
 MAX_SESSIONS = 256
+
+
+class Caller(NamedTuple):
+    account: str
+    owner: str
 
 
 class _Session:
@@ -42,10 +48,10 @@ class Sessions:
     def __init__(self, converse: Callable[[], HttpConversation]) -> None:
         self._converse = converse
         #: By caller, least recently used first. The one under None holds nobody's state.
-        self._sessions: dict[str | None, _Session] = {}
+        self._sessions: dict[Caller | None, _Session] = {}
 
     async def use(
-        self, caller: str | None, credentials: Mapping[str, str], work: Callable[[Client], Awaitable[T]]
+        self, caller: Caller | None, credentials: Mapping[str, str], work: Callable[[Client], Awaitable[T]]
     ) -> T:
         """Do `work` in the caller's conversation. If the server forgot that, once more in a new one."""
         first = await self._conversation(caller, credentials)
@@ -64,14 +70,14 @@ class Sessions:
         sessions, self._sessions = self._sessions, {}
         return DeferredList([spawn(session.end()) for session in sessions.values()])
 
-    async def _conversation(self, caller: str | None, credentials: Mapping[str, str]) -> HttpConversation:
+    async def _conversation(self, caller: Caller | None, credentials: Mapping[str, str]) -> HttpConversation:
         session = self._session(caller, credentials)
         if problem := session.opened.value if session.opened.fired else await session.opened.wait():
             raise problem
         session.conversation.credentials = credentials
         return session.conversation
 
-    def _session(self, caller: str | None, credentials: Mapping[str, str]) -> _Session:
+    def _session(self, caller: Caller | None, credentials: Mapping[str, str]) -> _Session:
         unclaimed = self._sessions.get(None)
         if unclaimed and unclaimed.shared:
             return unclaimed
@@ -80,12 +86,16 @@ class Sessions:
             self._sessions[caller] = session
             return session
         if len(self._sessions) >= MAX_SESSIONS:
-            spawn(self._sessions.pop(next(iter(self._sessions))).end())
+            spawn(self._sessions.pop(self._most_dispensable()).end())
         conversation = self._converse()
         conversation.credentials = credentials
         session = self._sessions[caller] = _Session(conversation)
         spawn(self._open(session))
         return session
+
+    def _most_dispensable(self) -> Caller | None:
+        held = Counter(caller and caller.account for caller in self._sessions)
+        return max(self._sessions, key=lambda caller: held[caller and caller.account])
 
     async def _open(self, session: _Session) -> None:
         try:
