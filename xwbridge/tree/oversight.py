@@ -13,9 +13,12 @@ class OverseenKey(Key):
     #: Takes the command's full path. Raises `HtbpError` to stop the call.
     clear: Callable[[str, Command, Arguments], Awaitable[None]] = field(kw_only=True)
 
-    def oversee(self, path: str, command: Command) -> Command:
+    def oversee(self, path: str, command: Command, find: Callable[[], Awaitable[Command]]) -> Command:
+        """`find` gives the command afresh, as its node may be removed or changed while a call is held."""
+
         async def run(arguments: Arguments, call: Call) -> object:
             await self.clear(path, command, arguments)
-            return await command.run(arguments, call)
+            current = await find() if command.needs_confirming else command
+            return await current.run(arguments, call)
 
         return evolve(command, run=run)

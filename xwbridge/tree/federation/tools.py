@@ -1,6 +1,6 @@
 """Remote commands as `Command`s, for `/~mcp` and for the schemas of search hits."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import cast, get_args
@@ -26,9 +26,15 @@ MAX_TOOLS = 5000
 
 async def resolve_anywhere(tree: Tree, remotes: Remotes, key: Key, path: str) -> Command:
     audit.note(target=path)
+    command = await _find(tree, remotes, key, path)
+    if isinstance(key, OverseenKey):
+        return key.oversee(path, command, partial(_find, tree, remotes, key, path))
+    return command
+
+
+def _find(tree: Tree, remotes: Remotes, key: Key, path: str) -> Awaitable[Command]:
     remote = remotes.at(path)
-    command = await (resolve(remotes, remote, key, path) if remote else tree.resolve(key, path))
-    return key.oversee(path, command) if isinstance(key, OverseenKey) else command
+    return resolve(remotes, remote, key, path) if remote else tree.resolve(key, path)
 
 
 async def resolve(
