@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.daemon import Daemon
+from tests.support.devices import ScriptedDevice, device_key, enqueue, manage, tools
 from tests.support.htbp import Client, allow, error_of, ok
 from tests.support.mcp import call_tool
 from tests.toolbox.conftest import TOOLS
@@ -107,3 +108,30 @@ def test_a_remotes_tool_is_held_too(bench, root, upstream, later, tmp_path):
         ok(turn.agent.post(f"{root}/db/echo"))
         assert [seen.target for seen in upstream.seen] == ["/echo"]
         turn.finish()
+
+
+def test_a_tool_that_is_unmounted_meanwhile_is_not_called(bench, node, thread, upstream, later):
+    turn = bench.begin(thread, canApprove=True)
+    held = later(turn.agent.post, f"{node}/wipe")
+    approval = turn.exchange.until("approval")
+    bench.admin.unmount(node)
+    answer(thread, approval, "allow")
+
+    assert error_of(held.result()) == (404, "not_found")
+    assert not upstream.seen
+
+
+def test_a_call_for_a_devices_mailbox_is_held_and_then_the_callers_to_cancel(bench, root, later):
+    wipe = {"name": "wipe", "delivery": "mailbox", "effect": "destructive"}
+    device = ScriptedDevice(device_key(bench.admin, root), root)
+    device.hello(tools("disk") | {"cmds": [wipe]})
+    user = bench.user(allow(f"device/{root}/**"))
+    turn = bench.begin(thread := bench.thread(user), canApprove=True)
+    held = later(enqueue, turn.agent, f"device/{root}/disk/wipe")
+    approval = turn.exchange.until("approval")
+
+    assert device.claim() is None
+    answer(thread, approval, "allow")
+    assert ok(manage(user, "cancel", held.result()))["state"] == "cancelled"
+    turn.finish()
+    device.socket.close()

@@ -1,4 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from urllib.parse import urlsplit
 
 from tests.support import eventually, scripted_agent
 from tests.support.htbp import allow, deny, error_of, ok
@@ -77,3 +79,37 @@ def test_a_full_pool_refuses_a_delegated_task_and_does_not_hang(tmp_path):
         turns.pop().finish()
         assert turns[0].agent.call("agents/lead/run", prompt="SAY plum")["output"] == "plum"
         assert all(turn.finish()["success"] for turn in turns)
+
+
+def test_a_delegates_large_file_is_for_the_agent_that_asked(bench):
+    turn, other = (bench.begin(bench.thread(bench.user(), "lead")) for _ in range(2))
+    run = partial(turn.agent.call, "agents/plain/run", sessionId="maker")
+    directory = run(prompt="hi")["remoteWorkingDirectory"]
+    [file] = run(prompt=f"RUN head -c 300000 /dev/zero > {directory}/big")["artifacts"]
+    link = urlsplit(file["downloadUrl"])
+
+    assert link.port == turn.agent.daemon.port
+    assert turn.agent.get(link.path).body == bytes(300_000)
+    assert other.agent.get(link.path).status == 404
+    turn.finish(), other.finish()
+
+
+def test_an_agent_needs_a_yes_to_send_a_delegate_outside_its_own_workspace(tmp_path):
+    bench = Bench(tmp_path, workspace_roots=[projects := tmp_path / "projects"])
+    with bench.daemon, ThreadPoolExecutor() as pool:
+        thread = bench.thread(bench.user(), "lead")
+        turn = bench.begin(thread, canApprove=True, workingDirectory=str(projects / "own"))
+
+        def edit_in(directory):
+            order = {"prompt": "EDIT notes.txt", "workingDirectory": str(projects / directory)}
+            return turn.agent.post("agents/plain/run", order)
+
+        assert ok(edit_in("own/part"))["output"] == "allow"
+        for decision, status in (("deny", 403), ("allow", 200)):
+            held = pool.submit(edit_in, "own/../other")
+            eventually(lambda held=held: held.done() or thread.call("session.get")["approvals"])
+            [approval] = thread.call("session.get")["approvals"]
+            assert "own/../other" in approval["command"]
+            thread.call("session.approve", approvalId=approval["approvalId"], decision=decision)
+            assert held.result().status == status
+        turn.finish()

@@ -1,5 +1,6 @@
 """An agent under a user of its own, which is to say behind a second xwbridge."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -77,3 +78,20 @@ def test_real_hermes_calls_the_outer_bridges_tool(start_daemon, tmp_path, upstre
 
         assert "/echo" in Client(outer).call("agents/hermes/run", prompt=tool("mail__echo"))["output"]
         assert len(upstream.seen) == 1
+
+
+def test_a_delegated_task_there_does_not_outlive_a_crash_here(inner, tmp_path):
+    far = {"protocol": "adapter", "url": f"ws://127.0.0.1:{inner.port}/acp", "token_env": "INNER"}
+    bench = Bench(tmp_path, env={"INNER": APP_KEY})
+    bench.daemon.settings["providers"]["far"] = far
+
+    def running():
+        return [item for item in App(inner).call("session.list")["items"] if item["status"] == "running"]
+
+    with bench.daemon:
+        turn = bench.begin(bench.thread(bench.user(), "lead"))
+        turn.agent.call("agents/far/run", prompt=bench.hold()[0], waitSeconds=0)
+        eventually(running)
+        bench.daemon.restart(signal.SIGKILL)
+
+        eventually(lambda: not running(), 30)

@@ -53,7 +53,7 @@ class Task:
     #: Another agent waits for it, so it must not wait for room that only that agent could make.
     delegated: bool = False
     #: Whose it is, for sharing out what is scarce.
-    owner: str = ""
+    account: str = ""
 
 
 @frozen(kw_only=True)

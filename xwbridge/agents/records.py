@@ -57,6 +57,8 @@ class Request(_Record, kw_only=True):
     granted: str = ""
     #: Whose tools the agent gets: the id of a key, or the name of another agent's server.
     caller: str = ""
+    #: If an agent of this bridge sent it: the client's owner, whose share of the daemon it uses.
+    account: str = ""
     #: Whether another agent waits for it.
     delegated: bool = False
     # Set when the request is accepted.

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, select
+from sqlalchemy import Connection, Row, delete, select, update
 from twisted.application.internet import TimerService
 from twisted.internet.defer import Deferred
 from twisted.logger import Logger
@@ -13,7 +13,10 @@ from xwbridge.agents.ownership import Elsewhere
 from xwbridge.agents.records import SessionState
 from xwbridge.agents.session import Refused
 from xwbridge.agents.sessions import Sessions
+from xwbridge.agents.tools import agents_owner
 from xwbridge.agents.workspaces import Workspaces
+from xwbridge.storage import objects
+from xwbridge.storage.backends import Backends
 from xwbridge.storage.database import Database, StorageFailure
 from xwbridge.storage.schema.sessions import results, sessions, turns, updates
 from xwbridge.wire import json
@@ -38,11 +41,13 @@ class Retention(TimerService):
         live: Sessions,
         workspaces: Workspaces,
         artifacts: Artifacts,
+        backends: Backends,
     ) -> None:
         self._idle_seconds = days * DAY
         super().__init__(min(SWEEP_SECONDS, max(self._idle_seconds, 1)), self._start_sweep)
         self.clock = self._clock = clock
         self._database, self._live, self._workspaces, self._artifacts = database, live, workspaces, artifacts
+        self._backends = backends
 
     def _start_sweep(self) -> Deferred[None]:
         return spawn(self._sweep_unless_storage_fails())
@@ -89,6 +94,8 @@ class Retention(TimerService):
             conversations = json.decode(row.state, SessionState).conversations.values()
             await self._workspaces.remove(row.workspace, [each.directory for each in conversations])
         await self._artifacts.remove(row.key)
+        while await self._backends.write(objects.delete_some_txn, agents_owner(row.key), _PAGE):
+            pass
         while await self._database.write(_delete_some_txn, row.key):
             pass
 
@@ -121,4 +128,6 @@ def _delete_some_txn(connection: Connection, key: int) -> bool:
     for table in (results, turns):
         connection.execute(delete(table).where(table.c.session == key))
     connection.execute(delete(sessions).where(sessions.c.key == key))
+    # Nobody can reach the sessions that its agent delegated to, so they expire now.
+    connection.execute(update(sessions).where(sessions.c.owner == agents_owner(key)).values(updated_at=0))
     return False

@@ -116,5 +116,5 @@ def task_for(
         agent_id=turn.request.agent_id,
         tools=tools,
         delegated=turn.request.delegated,
-        owner=turn.session.owner,
+        account=turn.request.account or turn.session.owner,
     )

@@ -117,6 +117,8 @@ class Session:
         first, *queued = (Turn(self, stored.number, stored.request) for stored in unfinished)
         first.phase, first.rejoining = Phase.RUNNING, True
         first.chunks += await self._streamed_text(first)
+        if first.request.account:  # It has to be rejoined before it can be stopped upstream.
+            self._clock.callLater(CANCEL_GRACE_SECONDS, first.stop_as_unwanted)
         for turn in queued:
             turn.stop("interrupted", "The bridge restarted before this turn began.", "INTERRUPTED")
         self.queue += first, *queued

@@ -132,18 +132,18 @@ class Sessions(Service):
             raise Refused("The session has just been closed", "SESSION_CLOSED")
         if shortage := self._database.shortage:
             raise Refused(f"The turn was not run: {shortage}", "STORAGE_FAILED")
-        owner, size = session.owner, _size_of(request, attachments)
+        account, size = request.account or session.owner, _size_of(request, attachments)
         try:
-            self._ration.take(owner, size)
+            self._ration.take(account, size)
         except Exhausted as error:
             raise Refused(str(error), "BRIDGE_BUSY") from None
         self._busy[session] = None
         try:
             turn = session.submit(request, attachments)
         except Refused:
-            self._ration.give_back(owner, size)
+            self._ration.give_back(account, size)
             raise
-        turn.gone.listen(lambda _: self._ration.give_back(owner, size))
+        turn.gone.listen(lambda _: self._ration.give_back(account, size))
         return turn
 
     def loaded(self, owner: str, session_id: str) -> Session | None:

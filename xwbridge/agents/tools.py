@@ -9,6 +9,11 @@ CALL_SECONDS = 300
 USUAL_PATIENCE_SECONDS = CALL_SECONDS - 20
 
 
+def agents_owner(session_key: int) -> str:
+    """The owner of what a session's agents make with their keys."""
+    return f"session:{session_key:x}"
+
+
 class ToolServer(Protocol):
     """One key. It belongs to one conversation in one process, and is never used in another."""
 

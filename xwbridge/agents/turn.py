@@ -108,6 +108,9 @@ class Turn:
                 self.closers.pop()()
             self.stopped.fire(None)
 
+    def stop_as_unwanted(self) -> None:
+        self.stop("cancelled", "The turn that asked for this one is over", "CANCELLED")
+
     def end(self) -> None:
         self.ended.fire(self.result)
         self._wake()

@@ -148,7 +148,7 @@ class Pool(Service, Generic[C]):
         self._dial, self._greet = dial, greet
         self._processes: list[_Process[C]] = []
         self._changed: Latch[None] = Latch()
-        #: By owner: how many turns have a place, and what those wait for that have none.
+        #: By account: how many turns have a place, and what those wait for that have none.
         self._placed: Counter[str] = Counter()
         self._lines: dict[str, Latch[None]] = {}
         self._has_started = False
@@ -177,13 +177,13 @@ class Pool(Service, Generic[C]):
     ) -> T:
         """Give `turn` the process that holds the conversation, or one with room for it."""
         while (process := self._choose(task, needs)) is None:
-            line = self._lines.setdefault(task.owner, Latch())
+            line = self._lines.setdefault(task.account, Latch())
             if not self._make_room() and task.delegated:
                 raise TaskFailed(f"Every process of {self._label} is busy; try again later", "PROVIDER_BUSY")
             await line.wait()
         process.needs = needs
         process.turns += 1
-        self._placed[task.owner] += 1
+        self._placed[task.account] += 1
         process.cancel_idle_timer()
         self._keep_one_warm()
         try:
@@ -197,9 +197,9 @@ class Pool(Service, Generic[C]):
         finally:
             process.turns -= 1
             process.last_used = self._clock.seconds()
-            self._placed[task.owner] -= 1
-            if not self._placed[task.owner]:
-                del self._placed[task.owner]
+            self._placed[task.account] -= 1
+            if not self._placed[task.account]:
+                del self._placed[task.account]
             self._review(process)
 
     def release(self, conversation: str, handle: str) -> Deferred[object]:
@@ -308,9 +308,9 @@ class Pool(Service, Generic[C]):
     def _announce_change(self) -> None:
         changed, self._changed = self._changed, Latch()
         changed.fire(None)
-        # A free place goes to the owner who has the fewest, however long another's line is.
-        for owner in sorted(self._lines, key=self._placed.__getitem__):
-            if line := self._lines.pop(owner, None):
+        # A free place goes to the account that has the fewest, however long another's line is.
+        for account in sorted(self._lines, key=self._placed.__getitem__):
+            if line := self._lines.pop(account, None):
                 line.fire(None)
 
     async def _until_empty(self) -> None:

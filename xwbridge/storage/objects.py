@@ -111,6 +111,14 @@ def delete_txn(connection: Connection, owner: str, object_id: str) -> bool:
     return bool(release_txn(connection, blobs.all()))
 
 
+def delete_some_txn(connection: Connection, owner: str, limit: int) -> bool:
+    """True while the owner may have more."""
+    found = _where(connection, _ready_for(owner), limit=limit)
+    for stored in found:
+        delete_txn(connection, owner, stored.id)
+    return len(found) == limit
+
+
 def share_txn(connection: Connection, owner: str, object_id: str, share_id: str, expires_at: float) -> bool:
     found = _where(connection, objects.c.id == object_id, _ready_for(owner))
     if found:

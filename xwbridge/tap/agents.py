@@ -55,10 +55,12 @@ class Agents:
             return core.live.current().shutdown_drain_sec or settings.drain_seconds
 
         reactor, database, settings, data_dir = core.reactor, core.database, core.settings, core.data_dir
-        toolbox = _lend_tools(core, tree)
         home = settings.workspace_dir or data_dir.with_name(f"{data_dir.name}-workspaces")
         workspaces = Workspaces(reactor, storage.files, home, settings.workspace_roots, data_dir)
         artifacts = Artifacts(workspaces, storage.files, PlacedBlobs(database, storage.backends), data_dir)
+        core.routes[ARTIFACTS_PATH] = downloads = ArtifactResource(database, artifacts)
+        toolbox = _lend_tools(core, tree, downloads)
+        self.workspaces = workspaces
         self.providers = {
             name: _provider(core, storage.files, name, workspaces.launch_directory)
             for name in core.provider_settings
@@ -66,13 +68,12 @@ class Agents:
         runner = Runner(reactor, self.providers, workspaces, database, toolbox.offer)
         timeouts = Timeouts(settings.turn_timeout_seconds, settings.approval_timeout_seconds)
         self.sessions = Sessions(database, core.cluster, runner, artifacts, timeouts, drain_seconds)
-        core.routes[ARTIFACTS_PATH] = ArtifactResource(database, artifacts)
         side_by_side = MultiService()
         for provider in self.providers.values():
             side_by_side.addService(provider)
         drain = Drain(reactor, tools.calls, drain_seconds, self.sessions)
         retention = Retention(
-            reactor, settings.retention_days, database, self.sessions, workspaces, artifacts
+            reactor, settings.retention_days, database, self.sessions, workspaces, artifacts, storage.backends
         )
         core.run(side_by_side, drain, retention)
 
@@ -85,7 +86,7 @@ def serve_app(core: Core, tools: Tools, agents: Agents) -> None:
     follower = Follower(database, results)
     tasks = Tasks(agents.sessions, database, catalogue, follower)
     sessions = SessionMethods(agents.sessions, database, follower, results)
-    desk = Desk(reactor, agents.sessions, follower, results)
+    desk = Desk(reactor, agents.sessions, agents.workspaces, follower, results)
     dispatcher = Dispatcher(agents.sessions, desk, core.replicas)
     for provider in providers:
         AgentNode(provider, dispatcher).declare_in(tools.registry)
@@ -112,10 +113,11 @@ def serve_app(core: Core, tools: Tools, agents: Agents) -> None:
     }
 
 
-def _lend_tools(core: Core, tree: TreeRoutes) -> Toolbox:
+def _lend_tools(core: Core, tree: TreeRoutes, downloads: ArtifactResource) -> Toolbox:
     """The agents' port is added before their turns, so that it outlasts the drain."""
     loans, settings = Loans(core.keyring), core.settings.agent_tools
-    site = Site(core.reactor, tree.routes, tree.fallback, loans, Origins((), ""), settings.url)
+    routes = tree.routes | {ARTIFACTS_PATH: downloads}
+    site = Site(core.reactor, routes, tree.fallback, loans, Origins((), ""), settings.url)
     port = AgentPort(core.reactor, site, settings)
     core.run(port)
     return Toolbox(loans, Rights(tree.remotes), port.mcp_url, settings)

@@ -56,7 +56,7 @@ class Core:
     def listen(self, endpoint: str, fallback: TreeResource) -> None:
         """Call this once every route has been added."""
         allowed, default_url = self.settings.allowed_origins, self.settings.public_url
-        site = Site(
+        self._site = site = Site(
             self.reactor, self.routes, fallback, self.keyring, Origins(allowed, default_url), default_url
         )
 
@@ -71,6 +71,11 @@ class Core:
     def url(self) -> str:
         """Known once services start."""
         return self._listener.url
+
+    def clients_url(self) -> str:
+        """For a link that no request gives the host of. Empty on a Unix socket."""
+        url = self._site.public_url or self.url()
+        return "" if url.startswith("unix:") else url
 
     def _scrubber(self) -> Scrubber:
         providers, bucket = self.provider_settings.values(), self.settings.storage.s3

@@ -27,7 +27,7 @@ class Storage:
         self.buckets = Buckets(reactor, database, vault, self.s3, {LOCAL: self.blobs, **provided})
         self.backends = self.buckets.backends
         core.cluster.has_local_files = self.backends.active == LOCAL
-        self.store = Store(reactor, database, self.backends, vault, tunables)
+        self.store = Store(reactor, database, self.backends, vault, tunables, core.clients_url)
         self.capabilities = Capabilities(
             reactor, database, vault, core.replicas, self.store.uploads, tunables
         )

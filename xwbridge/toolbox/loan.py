@@ -11,6 +11,7 @@ from twisted.internet.defer import CancelledError, Deferred
 from xwbridge.access.keys import Key
 from xwbridge.access.scopes import Scopes
 from xwbridge.agents.provider import Permission
+from xwbridge.agents.tools import agents_owner
 from xwbridge.agents.turn import Turn
 from xwbridge.observe import audit
 from xwbridge.tree.commands import Arguments, Command
@@ -46,7 +47,7 @@ class Shift:
     def end(self) -> None:
         self.over.fire(None)
         while self._delegated:
-            self._delegated.pop().stop("cancelled", "The turn that asked for this one is over", "CANCELLED")
+            self._delegated.pop().stop_as_unwanted()
 
     def require_room(self) -> None:
         """Raises `HtbpError` unless the agent may delegate one more task."""
@@ -98,7 +99,7 @@ class Loan:
         self.depth: int = depth_under(caller)
         self.secret = f"tba_{secrets.token_urlsafe(24)}"
         # The id stays that of the client's key, so that the audit trail leads back to it.
-        self.key = AgentKey(caller.id, f"session:{session_key:x}", scopes, clear=self._clear, loan=self)
+        self.key = AgentKey(caller.id, agents_owner(session_key), scopes, clear=self._clear, loan=self)
         self.revoked: Latch[None] = Latch()
         self.was_reached: bool | None = False
         self._shift: Shift | None = None

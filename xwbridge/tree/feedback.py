@@ -93,10 +93,10 @@ class Feedback:
 
         def decide() -> dict[str, _Entry]:
             nonlocal id
-            self._check_quota(key.owner, path)
+            self._check_quota(key.account, path)
             while not id or id in self._stored.all:
                 id = "fb_" + "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(6))
-            return {id: _Entry(id, path, title, detail, key.owner, at, {})}
+            return {id: _Entry(id, path, title, detail, key.account, at, {})}
 
         await self._stored.change(decide)
         return {"id": id, "path": path, "title": title, "at": at}
@@ -106,9 +106,9 @@ class Feedback:
 
         def decide() -> dict[str, _Entry]:
             entry = self._entry(path, id)
-            votes = {owner: vote for owner, vote in entry.votes.items() if owner != key.owner}
+            votes = {owner: vote for owner, vote in entry.votes.items() if owner != key.account}
             if ballot.vote != "clear":
-                votes[key.owner] = ballot.vote
+                votes[key.account] = ballot.vote
             return {id: replace(entry, votes=votes)}
 
         await self._stored.change(decide)

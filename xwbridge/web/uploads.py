@@ -47,8 +47,8 @@ class UploadResource(HtbpResource):
         # A client that tries again has given up on its first connection, which may look alive to us.
         for earlier in [body for body in self._bodies if body.ticket.id == ticket.id]:
             earlier.refuse(Refusal(409, "Another request for this upload has taken over"))
-        owners = [body.ticket.owner for body in self._bodies]
-        if len(owners) >= MAX_UPLOADS or owners.count(ticket.owner) >= MAX_UPLOADS_OF_OWNER:
+        accounts = [body.ticket.account for body in self._bodies]
+        if len(accounts) >= MAX_UPLOADS or accounts.count(ticket.account) >= MAX_UPLOADS_OF_OWNER:
             raise _Busy
         spool = self._new_spool(request.channel.transport, ticket.hashed)
         request.content = body = _Body(self._uploads, request, ticket, spool, self._bodies.discard)

@@ -1,6 +1,11 @@
+import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
+import mcp
 import pytest
+from mcp.client.streamable_http import streamable_http_client
 
 from tests.support import eventually, scripted_agent
 from tests.support.app import App
@@ -133,3 +138,24 @@ def test_any_replica_reaches_the_session(tmp_path, postgres, redis):
         assert there.call("agents/agent/cancel", **named) == {"cancelled": True}
         assert there.call("agents/agent/close", **named) == {"closed": True}
         assert error_of(there.post("agents/agent/get", named)) == (404, "not_found")
+
+
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+def test_the_official_mcp_client_hands_over_a_task_and_may_give_up_waiting(bridge, client, mode, tmp_path):
+    order = {"prompt": f"WAIT {tmp_path / 'gate'}", "sessionId": f"official-{mode}"}
+
+    async def use():
+        async with (
+            httpx2.AsyncClient(headers={"Authorization": f"Bearer {APP_KEY}"}, trust_env=False) as http,
+            mcp.Client(streamable_http_client(f"{bridge.url}/~mcp", http_client=http), mode=mode) as peer,
+        ):
+            running = asyncio.create_task(peer.call_tool("agents__first__run", order))
+            wanted = {"sessionId": order["sessionId"]}
+            await asyncio.to_thread(eventually, lambda: client.post("agents/first/get", wanted).status == 200)
+            running.cancel()
+            await asyncio.wait([running])
+            (tmp_path / "gate").touch()
+            return await peer.call_tool("agents__first__get", wanted | {"waitSeconds": 60})
+
+    with ThreadPoolExecutor() as pool:  # A thread of its own keeps its event loop apart from the reactor.
+        assert pool.submit(asyncio.run, use()).result().structured_content["status"] == "completed"

@@ -10,18 +10,22 @@ from xwbridge.agents.records import Request, Result
 from xwbridge.agents.session import INTERRUPTED, Session
 from xwbridge.agents.sessions import Sessions
 from xwbridge.agents.turn import Turn, turn_id
+from xwbridge.agents.workspaces import Workspaces
 from xwbridge.app.catalogue import may_use
 from xwbridge.app.following import Follower
 from xwbridge.app.nodes.shapes import MAX_WAIT_SECONDS, Cancel, Close, Get, Order, Run
 from xwbridge.app.results import Fields, Results
-from xwbridge.toolbox.loan import AgentKey
-from xwbridge.tree.commands import Call
+from xwbridge.toolbox.loan import AgentKey, Shift
+from xwbridge.tree.commands import Arguments, Call
 from xwbridge.tree.errors import denied, invalid, not_found
+from xwbridge.wire import json
 
 
 class Desk:
-    def __init__(self, clock: Any, sessions: Sessions, follower: Follower, results: Results) -> None:
-        self._clock, self._sessions = clock, sessions
+    def __init__(
+        self, clock: Any, sessions: Sessions, workspaces: Workspaces, follower: Follower, results: Results
+    ) -> None:
+        self._clock, self._sessions, self._workspaces = clock, sessions, workspaces
         self._follower, self._results = follower, results
 
     async def take(self, provider_id: str, order: Order, call: Call) -> Fields:
@@ -40,16 +44,21 @@ class Desk:
             case Get():
                 if (turn := await self._follower.find(session, session.state.turns)) is None:
                     raise not_found("The session's latest task could not be stored")
-                return await self._report(session, turn, order.wait_seconds, call)
+                return await self._report(session, turn, self._deadline(order, call), call)
 
     async def _run(self, provider_id: str, order: Run, call: Call) -> Fields:
         assert order.session_id
         if order.prompt.isspace():
             raise invalid("`prompt` is blank")
+        deadline, loan = (
+            self._deadline(order, call),
+            call.key.loan if isinstance(call.key, AgentKey) else None,
+        )
+        if shift := loan.shift if loan else None:
+            await self._ask_if_elsewhere(shift, provider_id, order)
         session = await self._sessions.open(call.key.owner, order.session_id, order.session_id)
         if session.state.turns and not may_use(call.key, session.state.provider):
             raise denied("This key may not use that session's agent")
-        shift = call.key.loan.shift if isinstance(call.key, AgentKey) else None
         if shift:
             shift.require_room()
         request = Request(
@@ -58,19 +67,31 @@ class Desk:
             model=(order.model or "").strip(),
             directory=order.working_directory or "",
             requires_directory=bool(order.working_directory),
-            caller=call.key.loan.name if isinstance(call.key, AgentKey) else call.key.id,
+            caller=loan.name if loan else call.key.id,
+            account=call.key.account if loan else "",
             delegated=shift is not None,
         )
         turn = self._sessions.submit(session, request, [])
         if shift:
             shift.take_charge_of(turn)
-        seconds = MAX_WAIT_SECONDS if order.wait_seconds is None else order.wait_seconds
-        return await self._report(session, turn, seconds, call)
+        return await self._report(session, turn, deadline, call)
 
-    async def _report(self, session: Session, turn: Turn | StoredTurn, seconds: float, call: Call) -> Fields:
+    async def _ask_if_elsewhere(self, shift: Shift, provider_id: str, order: Run) -> None:
+        """A delegate edits its workspace unasked, which the agent that sends it may do only in its own."""
+        own, named = shift.turn.workspace, order.working_directory
+        if named and not (own and await self._workspaces.contains(own.directory, [named])):
+            await shift.confirm(f"agents/{provider_id}/run", json.decode(json.encode(order), Arguments))
+
+    def _deadline(self, order: Run | Get, call: Call) -> float:
+        """When to answer at the latest. An agent must hear from us before it gives up."""
+        seconds = MAX_WAIT_SECONDS if order.wait_seconds is None else order.wait_seconds
         if isinstance(call.key, AgentKey) and (patience := call.key.loan.shift.patience):
             seconds = min(seconds, patience)
+        return float(self._clock.seconds() + seconds)
+
+    async def _report(self, session: Session, turn: Turn | StoredTurn, deadline: float, call: Call) -> Fields:
         if isinstance(turn, Turn):
+            seconds = max(0, deadline - self._clock.seconds())
             with suppress(TimeoutError):
                 await Deferred.fromCoroutine(_until_news(turn)).addTimeout(seconds, self._clock)
             if not turn.ended.fired:

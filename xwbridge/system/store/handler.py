@@ -1,5 +1,6 @@
 """`system/store`."""
 
+from collections.abc import Callable
 from secrets import token_urlsafe
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from xwbridge.system.store.uploads import Uploads
 from xwbridge.tree.commands import OK, Call, command
 from xwbridge.tree.errors import HtbpError, invalid, not_found
 from xwbridge.tree.node import Handler
+from xwbridge.tree.oversight import OverseenKey
 from xwbridge.tree.paging import Page, Paged, Pager
 from xwbridge.tunables import Current
 from xwbridge.wire.shapes import timestamp
@@ -27,8 +29,16 @@ class Store(Handler):
     """Upload files, and fetch or share them by short-lived links"""
 
     def __init__(
-        self, clock: Any, database: Database, backends: Backends, vault: Vault, tunables: Current
+        self,
+        clock: Any,
+        database: Database,
+        backends: Backends,
+        vault: Vault,
+        tunables: Current,
+        clients_url: Callable[[], str] = str,
     ) -> None:
+        """`clients_url` gives the daemon's address for people, or nothing if it has none."""
+        self._clients_url = clients_url
         self.uploads = Uploads(clock, database, backends, vault, tunables)
         self._clock, self._database, self._backends = clock, database, backends
         self._vault, self._pager, self._tunables = vault, Pager(vault), tunables
@@ -38,7 +48,7 @@ class Store(Handler):
     )
     async def create_upload(self, arguments: Declaration, call: Call) -> object:
         """Begin an upload. Then PUT the bytes to `url`, with `headers` and without your key."""
-        return await self.uploads.create(arguments, call.key.owner, _origin(call))
+        return await self.uploads.create(arguments, call.key, _origin(call))
 
     @command("write", effect="write", returns=_OBJECT)
     async def complete_upload(self, arguments: OfUpload, call: Call) -> object:
@@ -116,10 +126,13 @@ class Store(Handler):
         return stored
 
     def _link(self, kind: LinkKind, id: str, seconds: float, call: Call) -> dict[str, object]:
-        # A share is for somebody else, who may not reach us by the caller's address.
-        base = call.base_url() if kind == "shares" else _origin(call)
+        base = self._base_for_others(call) if kind == "shares" else _origin(call)
         url = f"{base}/~store/{kind}/{self._vault.seal(f'store {kind}', id, seconds)}"
         return {"$ref": url, "expiresAt": timestamp(self._clock.seconds() + seconds)}
+
+    def _base_for_others(self, call: Call) -> str:
+        """They may not reach us by the caller's address, least of all by the agents' port."""
+        return (isinstance(call.key, OverseenKey) and self._clients_url()) or call.base_url()
 
 
 def link_origin(own_origin: str, base_url: str) -> str:

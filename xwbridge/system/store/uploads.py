@@ -7,6 +7,7 @@ from attrs import define, evolve
 from sqlalchemy import Connection
 from twisted.internet.defer import Deferred
 
+from xwbridge.access.keys import Key
 from xwbridge.access.vault import Vault
 from xwbridge.storage import objects
 from xwbridge.storage.backends import Backends
@@ -38,6 +39,8 @@ class Ticket(Shape, frozen=True, array_like=True):
 
     id: str
     owner: str
+    #: Whose share of the uploads in progress it uses.
+    account: str
     max_bytes: int
     declared_size: int | None
     hashed: bool
@@ -57,15 +60,17 @@ class Uploads:
         self._clock, self._database, self._backends = clock, database, backends
         self._vault, self._tunables = vault, tunables
 
-    async def create(self, declared: Declaration, uploader: str | Capability, origin: str) -> object:
-        """`uploader` is a key's owner, or a device call."""
+    async def create(self, declared: Declaration, uploader: Key | Capability, origin: str) -> object:
         self._database.require_room()
         new = self._new_object(declared, uploader)
         stored = await self._database.write(_create_txn, new, self._tunables())
         now = self._clock.seconds()
         expires_at = stored.upload_expires_at if stored.status == "pending" else new.upload_expires_at
         max_bytes = stored.size if stored.status == "pending" else max(new.size, stored.size)
-        ticket = Ticket(stored.id, stored.owner, max_bytes, stored.declared_size, bool(stored.sha256))
+        account = uploader.account if isinstance(uploader, Key) else uploader.owner
+        ticket = Ticket(
+            stored.id, stored.owner, account, max_bytes, stored.declared_size, bool(stored.sha256)
+        )
         token = self._vault.seal("upload", ticket, expires_at - now)
         grant = {
             "uploadId": stored.id,
@@ -142,11 +147,11 @@ class Uploads:
             raise not_found("There is no such upload")
         return stored
 
-    def _new_object(self, declared: Declaration, uploader: str | Capability) -> StoredObject:
+    def _new_object(self, declared: Declaration, uploader: Key | Capability) -> StoredObject:
         now, key, limits = self._clock.seconds(), declared.idempotency_key, self._tunables()
         new = StoredObject(
             id=token_urlsafe(18),
-            owner=uploader if isinstance(uploader, str) else uploader.owner,
+            owner=uploader.owner,
             content_type=declared.content_type.strip(),
             filename=declared.filename,
             declared_size=declared.size,
@@ -157,7 +162,7 @@ class Uploads:
             created_at=now,
             upload_expires_at=now + limits.store_upload_ttl_sec,
         )
-        if isinstance(uploader, str):
+        if isinstance(uploader, Key):
             return new
         if not limits.lets_calls_upload(new.content_type):
             raise denied("A call may not upload this content type; see `storeCallAllowedContentTypes`")

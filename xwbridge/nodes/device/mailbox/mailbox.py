@@ -87,7 +87,7 @@ class Mailbox:
             target_path=letter.target_path,
             path=letter.path,
             caller_key_id=letter.caller.id,
-            owner=letter.caller.owner,
+            owner=letter.caller.account,  # It outlasts an agent's key, and someone must be able to cancel it.
             trace_id=token_hex(16),
             idempotency=letter.idempotency,
             created_at=now,
