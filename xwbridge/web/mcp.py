@@ -11,10 +11,10 @@ from xwbridge.tree import paths
 from xwbridge.tree.errors import HtbpError
 from xwbridge.tree.mcp.projection import Projection, View
 from xwbridge.tree.mcp.server import McpPeer
+from xwbridge.web.exchange import Exchange
 from xwbridge.web.htbp import HtbpResource, caller
 from xwbridge.web.site import JSON, Refusal, Request
 from xwbridge.wire.jsonrpc import INTERNAL_ERROR
-from xwbridge.wire.stall import SocketChannel
 
 
 class McpResource(HtbpResource):
@@ -37,35 +37,25 @@ class McpResource(HtbpResource):
         if peer.notified:
             request.respond(202, None, b"")
         elif not exchange.closed.fired:
-            request.notifyFinish().addErrback(lambda _: exchange.closed.fire("the client left"))
+            exchange.close_when_client_leaves()
         return NOT_DONE_YET
 
 
-class _Exchange(SocketChannel):
+class _Exchange(Exchange):
     peer: McpPeer
-
-    def __init__(self, clock: Any, request: Request) -> None:
-        super().__init__(clock, request.transport)
-        self._request = request
-        self.notifies = b"text/event-stream" in request.header(b"accept").lower()
 
     def header(self, name: str) -> list[str]:
         values = self._request.requestHeaders.getRawHeaders(name.encode(), ())
         return [value.decode("latin-1") for value in values]
 
     def send(self, message: bytes) -> None:
-        request = self._request
         if self.closed.fired:
             return
-        if not request.startedWriting:
-            request.setHeader(b"Cache-Control", b"no-cache")
-            request.begin(200, b"text/event-stream")
-            request.registerProducer(self, True)
-            self.close_when(request.site.keyring.when_changed(request.key))
+        if not self._request.startedWriting:
+            self._request.registerProducer(self, True)
+            self._close_when_key_changes()
         # An upstream's result goes on as it came, and a line break would end the event.
-        event = b"event: message\ndata: %b\n\n" % message.replace(b"\n", b" ").replace(b"\r", b" ")
-        self.written += len(event)
-        request.write(event)
+        self._stream(b"event: message\ndata: %b\n\n" % message.replace(b"\n", b" ").replace(b"\r", b" "))
 
     def reply(self, message: bytes, error_code: int = 0) -> None:
         failure = "disconnected" if self.closed.fired else "internal"
@@ -79,9 +69,6 @@ class _Exchange(SocketChannel):
             self._request.finish()
         self.closed.fire("answered")
         del self.peer, self.receiver  # They refer back to us, and a cycle would keep the body alive.
-
-    def close(self) -> None:
-        self.transport.abortConnection()
 
 
 @lru_cache(maxsize=64)

@@ -7,10 +7,10 @@ from twisted.internet.task import LoopingCall
 from twisted.web.server import NOT_DONE_YET
 
 from xwbridge.access.keys import Key
+from xwbridge.web.exchange import Exchange
 from xwbridge.web.site import JSON, Refusal, Request, Resource
 from xwbridge.wire import json, jsonrpc
 from xwbridge.wire.channel import Channel
-from xwbridge.wire.stall import SocketChannel
 from xwbridge.wire.websocket import Acceptor, WebSocket
 
 #: Makes the peer that serves a channel, from the caller's key and the base of links to this daemon.
@@ -71,19 +71,14 @@ class PostResource(RpcResource):
         return NOT_DONE_YET
 
 
-class _Exchange(SocketChannel):
-    """One POST. It streams if the client accepts that, and otherwise drops notifications."""
-
-    def __init__(self, clock: Any, request: Request) -> None:
-        super().__init__(clock, request.transport)
-        self._request = request
-        self.notifies = b"text/event-stream" in request.header(b"accept").lower()
+class _Exchange(Exchange):
+    """A client that accepts no stream gets no notifications."""
 
     def stay_open(self) -> None:
         request = self._request
         request.content.truncate(0)
-        request.notifyFinish().addErrback(lambda _: self.closed.fire("the client left"))
-        self.close_when(request.site.keyring.when_changed(request.key))
+        self.close_when_client_leaves()
+        self._close_when_key_changes()
         if self.notifies:
             self._stream(b"")
             request.registerProducer(self, True)
@@ -107,13 +102,3 @@ class _Exchange(SocketChannel):
         else:
             unreadable = error_code in (jsonrpc.PARSE_ERROR, jsonrpc.INVALID_REQUEST)
             self._request.respond(400 if unreadable else 200, JSON, message)
-
-    def close(self) -> None:
-        self.transport.abortConnection()
-
-    def _stream(self, events: bytes) -> None:
-        if not self._request.startedWriting:
-            self._request.setHeader(b"Cache-Control", b"no-cache")
-            self._request.begin(200, b"text/event-stream")
-        self.written += len(events)
-        self._request.write(events)
