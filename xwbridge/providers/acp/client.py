@@ -21,7 +21,7 @@ from xwbridge.providers.acp.messages import (
 )
 from xwbridge.providers.acp.session import Session
 from xwbridge.providers.acp.turn import NOT_ANSWERED
-from xwbridge.providers.pool import Client
+from xwbridge.providers.client import Client
 from xwbridge.wire import base64
 from xwbridge.wire.channel import Channel, Disconnected
 from xwbridge.wire.jsonrpc import Call, Handler, Peer, RpcError

@@ -10,7 +10,7 @@ from xwbridge.agents.tools import ToolServer
 from xwbridge.providers.acp.agents import Agent
 from xwbridge.providers.acp.messages import ConfigOption, Models, PromptResult, SessionState, Tokens, Update
 from xwbridge.providers.acp.turn import Turn
-from xwbridge.providers.pool import Client
+from xwbridge.providers.client import Client
 from xwbridge.providers.thinking import nearest_level
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.jsonrpc import METHOD_NOT_FOUND, RpcError

@@ -16,9 +16,9 @@ from xwbridge.agents.provider import (
     TaskLost,
 )
 from xwbridge.agents.tools import ToolServer
+from xwbridge.providers.client import Client
 from xwbridge.providers.codex import items, messages
 from xwbridge.providers.codex.turn import Turn
-from xwbridge.providers.pool import Client
 from xwbridge.providers.programs import Program
 from xwbridge.providers.thinking import nearest_level
 from xwbridge.wire import base64
