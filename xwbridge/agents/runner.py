@@ -23,7 +23,7 @@ class Runner:
         database: Database,
         tools_for: Callable[[Turn, Provider], ToolOffer | None],
     ) -> None:
-        self.tools_for = tools_for
+        self._tools_for = tools_for
         self.clock, self.providers, self.workspaces, self._database = clock, providers, workspaces, database
 
     async def run_alone(self, turn: Turn) -> str:
@@ -87,34 +87,33 @@ class Runner:
         turn.result.from_transcript |= bool(transcript) and not is_own
         return transcript
 
+    def task_for(
+        self,
+        turn: Turn,
+        provider: Provider,
+        conversation: Conversation,
+        workspace: Workspace,
+        transcript: str,
+        words: str,
+    ) -> Task:
+        return Task(
+            conversation=conversation.name,
+            handle=conversation.handle,
+            id=turn.id,
+            prompt=prompts.compose(turn.request, workspace, transcript, words),
+            directory=workspace.directory,
+            attachments=workspace.attachments,
+            model=turn.request.model,
+            thinking=turn.request.thinking,
+            agent_id=turn.request.agent_id,
+            tools=self._tools_for(turn, provider),
+            delegated=turn.request.delegated,
+            account=turn.request.account or turn.session.owner,
+        )
+
     async def _converse(
         self, turn: Turn, provider: Provider, conversation: Conversation, workspace: Workspace
     ) -> str:
         transcript = await self.transcript(turn, conversation.knows if conversation.handle else None)
-        tools = self.tools_for(turn, provider)
-        task = task_for(turn, conversation, workspace, transcript, turn.request.words, tools)
+        task = self.task_for(turn, provider, conversation, workspace, transcript, turn.request.words)
         return await Run(turn, provider, conversation, self.workspaces).perform(task)
-
-
-def task_for(
-    turn: Turn,
-    conversation: Conversation,
-    workspace: Workspace,
-    transcript: str,
-    words: str,
-    tools: ToolOffer | None,
-) -> Task:
-    return Task(
-        conversation=conversation.name,
-        handle=conversation.handle,
-        id=turn.id,
-        prompt=prompts.compose(turn.request, workspace, transcript, words),
-        directory=workspace.directory,
-        attachments=workspace.attachments,
-        model=turn.request.model,
-        thinking=turn.request.thinking,
-        agent_id=turn.request.agent_id,
-        tools=tools,
-        delegated=turn.request.delegated,
-        account=turn.request.account or turn.session.owner,
-    )

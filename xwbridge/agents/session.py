@@ -219,7 +219,7 @@ class Session:
         except StorageFailure as error:
             result.status, result.code = "failed", "STORAGE_FAILED"
             result.error = f"The result could not be saved: {error}" if turn.stored else result.error
-        tally.concluded(turn, self.owner, self.id)
+        tally.concluded(turn)
         turn.end()
 
     async def _save_result(self, write: Write, acknowledged: bool) -> None:

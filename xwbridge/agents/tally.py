@@ -13,12 +13,13 @@ def text_came(turn: Turn) -> None:
         metrics.first_text_seconds.observe((turn.request.provider,), _age(turn))
 
 
-def concluded(turn: Turn, owner: str, session_id: str) -> None:
+def concluded(turn: Turn) -> None:
     """A turn runs in the context of the request that began it, unless a restart came between."""
     provider, status, seconds = turn.request.provider, turn.result.status, _age(turn)
     metrics.turns.counts[provider, status] += 1
     metrics.turn_seconds.observe((provider,), seconds)
-    entry = audit.Entry("", "", "turn", f"agents/{provider}", "", owner, status, session_id)
+    owner = turn.session.owner
+    entry = audit.Entry("", "", "turn", f"agents/{provider}", "", owner, status, turn.session.id)
     if (cause := audit.current.get()) and cause.owner == owner and not turn.rejoining:
         entry.request_id, entry.via, entry.key_id = cause.request_id, cause.via, cause.key_id
     entry.began, entry.seconds = turn.request.created_at, seconds

@@ -11,7 +11,7 @@ from twisted.internet.defer import CancelledError, Deferred, DeferredList, Timeo
 from xwbridge.agents.provider import ConversationLost, Provider, TaskFailed, TaskLost
 from xwbridge.agents.records import Conversation, Step, StepResult, Team
 from xwbridge.agents.run import Run
-from xwbridge.agents.runner import Runner, task_for
+from xwbridge.agents.runner import Runner
 from xwbridge.agents.turn import Turn
 from xwbridge.agents.workspaces import Workspace
 from xwbridge.wire.waiting import Latch, spawn
@@ -138,8 +138,8 @@ class Teamwork:
         turn, conversation, is_first = self._turn, member.conversation, not member.spoke
         member.spoke = True
         workspace = evolve(member.workspace, attachments=self._shared.attachments if is_first else ())
-        tools = self._runner.tools_for(turn, member.provider)
-        task = task_for(turn, conversation, workspace, self._transcript if is_first else "", words, tools)
+        transcript = self._transcript if is_first else ""
+        task = self._runner.task_for(turn, member.provider, conversation, workspace, transcript, words)
         run = Run(turn, member.provider, conversation, self._workspaces, step.step)
         try:
             return await run.perform(evolve(task, id=f"{turn.id}-{next(self._numbers)}"))

@@ -36,12 +36,9 @@ class Watcher:
     def send(self, update: Update) -> None:
         self._channel.send(b"%b%b}" % (self._opening, update[1]))
 
-    def end_at(self, seq: int) -> None:
-        self._last = seq
-
     async def reach(self, seq: int) -> None:
         """Send nothing after `seq`, and return once everything up to it has been sent."""
-        self.end_at(seq)
+        self._last = seq
         if self._catching_up:
             await self._catching_up.wait()
         if self._failure:

@@ -51,21 +51,24 @@ class Follower:
             for held in session.approvals.pending.values():
                 if whole_session and held.update[0] <= min(after_seq, session.feed.stored_seq):
                     watcher.send(held.update)
-            if isinstance(turn, StoredTurn):
-                result = turn.result or Result("interrupted", error=INTERRUPTED, code="INTERRUPTED")
-            else:
+            if isinstance(turn, Turn):
                 while not turn.ended.fired:
                     if not (asks_in_chat and turn.is_live and turn.questions):
                         await _unless_closed(peer.channel, turn.when_news())
                     elif question := await chat.put(session, turn):
                         await watcher.reach(question.seq)
                         return self._results.waiting(session.key, turn.request, turn.result, question, shown)
-                result = turn.result
+            result = result_of(turn)
             await watcher.reach(
                 result.last_seq if result.last_seq and not whole_session else session.feed.stored_seq
             )
         base_url = peer.base_url if whole_session else partial(_base_for_sender, peer, turn.request)
         return self._results.ended(session.key, turn.number, turn.request, result, base_url, shown)
+
+
+def result_of(turn: Turn | StoredTurn) -> Result:
+    """Of a turn that is over. One that was stored without a result was cut off."""
+    return turn.result or Result("interrupted", error=INTERRUPTED, code="INTERRUPTED")
 
 
 async def _unless_closed(channel: Channel, news: Deferred[None]) -> None:

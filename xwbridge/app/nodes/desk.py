@@ -6,13 +6,13 @@ from typing import Any
 from twisted.internet.defer import Deferred, TimeoutError
 
 from xwbridge.agents.history import StoredTurn
-from xwbridge.agents.records import Request, Result
-from xwbridge.agents.session import INTERRUPTED, Session
+from xwbridge.agents.records import Request
+from xwbridge.agents.session import Session
 from xwbridge.agents.sessions import Sessions
 from xwbridge.agents.turn import Turn, turn_id
 from xwbridge.agents.workspaces import Workspaces
 from xwbridge.app.catalogue import may_use
-from xwbridge.app.following import Follower
+from xwbridge.app.following import Follower, result_of
 from xwbridge.app.nodes.shapes import MAX_WAIT_SECONDS, Cancel, Close, Get, Order, Run
 from xwbridge.app.results import Fields, Results
 from xwbridge.toolbox.loan import AgentKey, Shift
@@ -98,8 +98,7 @@ class Desk:
                 await session.save()  # What we answer must hold after a crash.
             if not turn.ended.fired:
                 return _so_far(session, turn)
-        result = turn.result or Result("interrupted", error=INTERRUPTED, code="INTERRUPTED")
-        fields = self._results.ended(session.key, turn.number, turn.request, result, call.base_url)
+        fields = self._results.ended(session.key, turn.number, turn.request, result_of(turn), call.base_url)
         return {"sessionId": session.id} | fields
 
 
