@@ -1,5 +1,3 @@
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from tests.support.daemon import Daemon
@@ -7,12 +5,6 @@ from tests.support.devices import ScriptedDevice, device_key, enqueue, manage, t
 from tests.support.htbp import Client, allow, error_of, ok
 from tests.support.mcp import call_tool
 from tests.toolbox.conftest import TOOLS
-
-
-@pytest.fixture
-def later():
-    with ThreadPoolExecutor() as pool:
-        yield pool.submit
 
 
 @pytest.fixture
@@ -26,9 +18,9 @@ def answer(thread, approval, decision):
     return thread.call("session.approve", approvalId=approval["approvalId"], decision=decision)["accepted"]
 
 
-def test_an_approval_is_for_that_call_and_good_once(bench, node, thread, upstream, later):
+def test_an_approval_is_for_that_call_and_good_once(bench, node, thread, upstream, meanwhile):
     turn = bench.begin(thread, canApprove=True)
-    first = later(turn.agent.post, f"{node}/wipe", {"table": "logs", "all": True})
+    first = meanwhile(turn.agent.post, f"{node}/wipe", {"table": "logs", "all": True})
     approval = turn.exchange.until("approval")
 
     assert approval["command"] == f'{node}/wipe {{"all": true, "table": "logs"}}'
@@ -36,7 +28,7 @@ def test_an_approval_is_for_that_call_and_good_once(bench, node, thread, upstrea
     assert answer(thread, approval, "allow")
     ok(first.result())
 
-    second = later(turn.agent.post, f"{node}/wipe", {"table": "logs", "all": True})
+    second = meanwhile(turn.agent.post, f"{node}/wipe", {"table": "logs", "all": True})
     again = turn.exchange.until("approval")
     assert not answer(thread, approval, "allow")
     assert answer(thread, again, "deny")
@@ -44,10 +36,12 @@ def test_an_approval_is_for_that_call_and_good_once(bench, node, thread, upstrea
     assert [seen.json for seen in upstream.seen] == [{"table": "logs", "all": True}]
 
 
-def test_the_call_tool_is_held_once_and_only_for_a_tool_that_needs_it(bench, node, thread, upstream, later):
+def test_the_call_tool_is_held_once_and_only_for_a_tool_that_needs_it(
+    bench, node, thread, upstream, meanwhile
+):
     turn = bench.begin(thread, canApprove=True)
     call_tool(turn.agent, "tb_call", {"path": node, "tool": "echo"}, "?mode=auto")
-    held = later(call_tool, turn.agent, "tb_call", {"path": node, "tool": "wipe"}, "?mode=auto")
+    held = meanwhile(call_tool, turn.agent, "tb_call", {"path": node, "tool": "wipe"}, "?mode=auto")
     approval = turn.exchange.until("approval")
 
     assert approval["command"] == f"{node}/wipe {{}}"
@@ -56,9 +50,9 @@ def test_the_call_tool_is_held_once_and_only_for_a_tool_that_needs_it(bench, nod
     assert [seen.target for seen in upstream.seen] == ["/echo", "/wipe"]
 
 
-def test_it_is_asked_in_the_chat(bench, node, thread, upstream, later):
+def test_it_is_asked_in_the_chat(bench, node, thread, upstream, meanwhile):
     turn = bench.begin(thread)
-    held = later(turn.agent.post, f"{node}/wipe", {"table": "logs"})
+    held = meanwhile(turn.agent.post, f"{node}/wipe", {"table": "logs"})
 
     assert f'{node}/wipe {{"table": "logs"}}' in turn.exchange.result["output"]
     assert not upstream.seen
@@ -68,9 +62,9 @@ def test_it_is_asked_in_the_chat(bench, node, thread, upstream, later):
     assert rest.result["status"] == "completed"
 
 
-def test_cancelling_the_turn_denies_it(bench, node, thread, upstream, later):
+def test_cancelling_the_turn_denies_it(bench, node, thread, upstream, meanwhile):
     turn = bench.begin(thread, canApprove=True)
-    held = later(turn.agent.post, f"{node}/wipe")
+    held = meanwhile(turn.agent.post, f"{node}/wipe")
     approval = turn.exchange.until("approval")
     thread.cancel()
 
@@ -79,10 +73,10 @@ def test_cancelling_the_turn_denies_it(bench, node, thread, upstream, later):
     assert not upstream.seen
 
 
-def test_revoking_the_callers_key_denies_it(bench, node, upstream, later):
+def test_revoking_the_callers_key_denies_it(bench, node, upstream, meanwhile):
     user = bench.user(allow(node), owner=node)
     turn = bench.begin(thread := bench.thread(user), canApprove=True)
-    held = later(turn.agent.post, f"{node}/wipe")
+    held = meanwhile(turn.agent.post, f"{node}/wipe")
     approval = turn.exchange.until("approval")
     bench.admin.call("system/sk/delete", id=user.key_id)
     same_thread = bench.thread(bench.user(owner=node), session_id=thread.id)
@@ -93,7 +87,7 @@ def test_revoking_the_callers_key_denies_it(bench, node, upstream, later):
     same_thread.close()
 
 
-def test_a_remotes_tool_is_held_too(bench, root, upstream, later, tmp_path):
+def test_a_remotes_tool_is_held_too(bench, root, upstream, meanwhile, tmp_path):
     with Daemon(tmp_path) as far:
         Client(far).mount("db", "http", endpoint=upstream.url, tools=TOOLS)
         bench.admin.configure(remoteAllowlist=["127.0.0.1"])
@@ -101,7 +95,7 @@ def test_a_remotes_tool_is_held_too(bench, root, upstream, later, tmp_path):
         bench.admin.mount(root, "remote", baseUrl=far.url, skRef=root)
         thread = bench.thread(bench.user(allow(f"{root}/**")))
         turn = bench.begin(thread, canApprove=True)
-        held = later(turn.agent.post, f"{root}/db/wipe")
+        held = meanwhile(turn.agent.post, f"{root}/db/wipe")
         answer(thread, turn.exchange.until("approval"), "deny")
 
         assert error_of(held.result()) == (403, "permission_denied")
@@ -110,9 +104,9 @@ def test_a_remotes_tool_is_held_too(bench, root, upstream, later, tmp_path):
         turn.finish()
 
 
-def test_a_tool_that_is_unmounted_meanwhile_is_not_called(bench, node, thread, upstream, later):
+def test_a_tool_that_is_unmounted_meanwhile_is_not_called(bench, node, thread, upstream, meanwhile):
     turn = bench.begin(thread, canApprove=True)
-    held = later(turn.agent.post, f"{node}/wipe")
+    held = meanwhile(turn.agent.post, f"{node}/wipe")
     approval = turn.exchange.until("approval")
     bench.admin.unmount(node)
     answer(thread, approval, "allow")
@@ -121,13 +115,13 @@ def test_a_tool_that_is_unmounted_meanwhile_is_not_called(bench, node, thread, u
     assert not upstream.seen
 
 
-def test_a_call_for_a_devices_mailbox_is_held_and_then_the_callers_to_cancel(bench, root, later):
+def test_a_call_for_a_devices_mailbox_is_held_and_then_the_callers_to_cancel(bench, root, meanwhile):
     wipe = {"name": "wipe", "delivery": "mailbox", "effect": "destructive"}
     device = ScriptedDevice(device_key(bench.admin, root), root)
     device.hello(tools("disk") | {"cmds": [wipe]})
     user = bench.user(allow(f"device/{root}/**"))
     turn = bench.begin(thread := bench.thread(user), canApprove=True)
-    held = later(enqueue, turn.agent, f"device/{root}/disk/wipe")
+    held = meanwhile(enqueue, turn.agent, f"device/{root}/disk/wipe")
     approval = turn.exchange.until("approval")
 
     assert device.claim() is None

@@ -1,8 +1,8 @@
 """Pages, and cursors that a client can neither read nor edit."""
 
 import heapq
-from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Generic, Protocol, TypeVar
 
 from xwbridge.access.vault import Vault
 from xwbridge.tree.errors import invalid
@@ -33,6 +33,16 @@ class Page(Shape, Generic[T], frozen=True):
     cursor: str | None = None
 
 
+class _Dated(Protocol):
+    @property
+    def created_at(self) -> float: ...
+    @property
+    def id(self) -> str: ...
+
+
+Row = TypeVar("Row", bound=_Dated)
+
+
 class Pager:
     """`listing` names what is listed, with its filters. A cursor is good for that listing only."""
 
@@ -47,6 +57,21 @@ class Pager:
         rest = items if after is None else (item for item in items if order(item) > after)
         found = heapq.nsmallest(size + 1, rest, key=order)
         return Page(found[:size], self.cursor(listing, order(found[size - 1])) if len(found) > size else None)
+
+    async def newest_first(
+        self,
+        listing: str,
+        options: PageOptions,
+        read: Callable[[tuple[float, str] | None, int], Awaitable[Sequence[Row]]],
+        show: Callable[[Row], T],
+    ) -> Page[T]:
+        """One page of stored rows. `read` gives so many from before a time and an id, or else the newest."""
+        created_at, _, id = (self.position(listing, options) or "").partition(" ")
+        size = options.size()
+        found = await read((float(created_at), id) if id else None, size + 1)
+        last = found[size - 1] if len(found) > size else None
+        cursor = self.cursor(listing, f"{last.created_at!r} {last.id}") if last else None
+        return Page([show(row) for row in found[:size]], cursor)
 
     def cursor(self, listing: str, position: str) -> str:
         return self._vault.seal(f"cursor {listing}", position)

@@ -14,7 +14,14 @@ from xwbridge.nodes.oauth.grants import Grant, Grants
 from xwbridge.tree.commands import Call
 from xwbridge.tree.errors import HtbpError, invalid
 from xwbridge.tree.node import Kind, Node
-from xwbridge.tree.upstreams import MAX_RESULT_BYTES, Authenticated, HeaderName, Upstreams, check_header
+from xwbridge.tree.upstreams import (
+    MAX_RESULT_BYTES,
+    MIN_SECRET_LENGTH,
+    Authenticated,
+    HeaderName,
+    Upstreams,
+    check_header,
+)
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
 from xwbridge.wire.http import Forbidden
@@ -27,8 +34,6 @@ from xwbridge.wire.shapes import Strict
 T = TypeVar("T")
 
 CHECK_SECONDS = 2
-#: A shorter value, such as a version number, would be blanked out of innocent text.
-MIN_SECRET_LENGTH = 6
 
 
 class RegisteredClient(Strict, frozen=True):

@@ -11,7 +11,7 @@ from xwbridge.tree.commands import NO_SCHEMA, Arguments, Call, Command, Effect
 from xwbridge.tree.errors import HtbpError, invalid
 from xwbridge.tree.node import Handler
 from xwbridge.tree.results import McpResult
-from xwbridge.tree.upstreams import CALL_SECONDS, status_failure, transport_failure
+from xwbridge.tree.upstreams import CALL_SECONDS, censored, status_failure, transport_failure
 from xwbridge.wire import json
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
@@ -109,10 +109,7 @@ class McpHandler(Handler):
         return transport_failure(cause, repeatable=repeatable)
 
     def _censor(self, error: Exception) -> str:
-        text = str(error)
-        for secret in sorted(filter(None, self.secrets()), key=len, reverse=True):
-            text = text.replace(secret, "[secret]")
-        return text[:MAX_MESSAGE_CHARACTERS]
+        return censored(str(error), self.secrets())[:MAX_MESSAGE_CHARACTERS]
 
 
 def _effect(tool: Tool) -> Effect | None:

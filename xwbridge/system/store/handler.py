@@ -16,7 +16,7 @@ from xwbridge.tree.commands import OK, Call, command
 from xwbridge.tree.errors import HtbpError, invalid, not_found
 from xwbridge.tree.node import Handler
 from xwbridge.tree.oversight import OverseenKey
-from xwbridge.tree.paging import Page, Paged, Pager
+from xwbridge.tree.paging import Paged, Pager
 from xwbridge.tunables import Current
 from xwbridge.wire.shapes import timestamp
 
@@ -69,13 +69,13 @@ class Store(Handler):
     @command("read", effect="read", returns=f"A page of {_OBJECT}")
     async def list_(self, arguments: Paged, call: Call) -> object:
         """List your objects, newest first."""
-        name, size = f"store {call.key.owner}", arguments.opts.size()
-        created_at, _, id = (self._pager.position(name, arguments.opts) or "").partition(" ")
-        before = (float(created_at), id) if id else None
-        found = await self._database.read(objects.list_txn, call.key.owner, before, size + 1)
-        last = found[size - 1] if len(found) > size else None
-        cursor = self._pager.cursor(name, f"{last.created_at!r} {last.id}") if last else None
-        return Page([descriptor(stored) for stored in found[:size]], cursor)
+        owner = call.key.owner
+        return await self._pager.newest_first(
+            f"store {owner}",
+            arguments.opts,
+            lambda before, count: self._database.read(objects.list_txn, owner, before, count),
+            descriptor,
+        )
 
     @command("read", effect="read", returns="{$ref, uri, contentType, size, expiresAt}")
     async def read(self, arguments: OfObject, call: Call) -> object:

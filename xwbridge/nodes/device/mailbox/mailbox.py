@@ -108,18 +108,16 @@ class Mailbox:
         return self._status(await self._step(steps.cancel, key, which))
 
     async def list(self, key: Key, asked: shapes.ListOperations) -> Page[Status]:
-        device, states, size = asked.device_id, asked.opts.states, asked.opts.size()
-        name = f"operations {device} {sorted(states or ())}"
-        created_at, _, id = (self._pager.position(name, asked.opts) or "").partition(" ")
-        before = (float(created_at), id) if id else None
+        device, states, administers = asked.device_id, asked.opts.states, partial(key.may, "admin")
         await self._step(lambda connection, now: None)  # What is overdue expires first.
-        administers = partial(key.may, "admin")
-        found = await self._database.read(
-            rows.list_txn, device, key.owner, administers, states, before, size + 1
+        return await self._pager.newest_first(
+            f"operations {device} {sorted(states or ())}",
+            asked.opts,
+            lambda before, count: self._database.read(
+                rows.list_txn, device, key.owner, administers, states, before, count
+            ),
+            self._status,
         )
-        last = found[size - 1] if len(found) > size else None
-        cursor = self._pager.cursor(name, f"{last.created_at!r} {last.id}") if last else None
-        return Page([self._status(operation) for operation in found[:size]], cursor)
 
     async def claim(self, permit: steps.Permit, key: Key, asked: shapes.Claim) -> shapes.Claimed:
         operation = await self._step(steps.claim, key, asked.device_id, permit, self._lease_seconds)
