@@ -1,8 +1,9 @@
 """An agent has an owner of its own. That gains its caller nothing, and leaves nothing behind."""
 
+import select
 import socket
 import sqlite3
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -90,3 +91,22 @@ def test_its_objects_and_sessions_are_removed_with_its_session(tmp_path):
 
         eventually(lambda: user.get(link).status == 404 and not directory.exists(), 15)
         assert user.call("system/store/list")["items"] == [kept]
+
+
+@pytest.mark.slow
+def test_its_unfinished_bodies_use_its_callers_share(bench, node):
+    user = bench.user(allow(node))
+    turn = bench.begin(bench.thread(user))
+    with ExitStack() as unfinished:
+        senders = []
+        for client in (user, user, user, turn.agent, turn.agent, turn.agent):
+            sender = unfinished.enter_context(socket.create_connection(("127.0.0.1", client.daemon.port)))
+            head = f"POST /~search HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {client.key}\r\n"
+            with suppress(ConnectionError):
+                sender.sendall(f"{head}Content-Length: {60 << 20}\r\n\r\n".encode() + bytes(59 << 20))
+            senders.append(sender)
+
+        refused, _, _ = select.select(senders, [], [], 15)
+        assert refused
+        assert refused[0].recv(12) == b"HTTP/1.1 503"
+    turn.finish()

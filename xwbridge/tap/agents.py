@@ -117,7 +117,9 @@ def _lend_tools(core: Core, tree: TreeRoutes, downloads: ArtifactResource) -> To
     """The agents' port is added before their turns, so that it outlasts the drain."""
     loans, settings = Loans(core.keyring), core.settings.agent_tools
     routes = tree.routes | {ARTIFACTS_PATH: downloads}
-    site = Site(core.reactor, routes, tree.fallback, loans, Origins((), ""), settings.url)
+    site = Site(
+        core.reactor, routes, tree.fallback, loans, Origins((), ""), settings.url, core.door, core.scales
+    )
     port = AgentPort(core.reactor, site, settings)
     core.run(port)
     return Toolbox(loans, Rights(tree.remotes), port.mcp_url, settings)

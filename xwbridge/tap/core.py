@@ -23,7 +23,9 @@ from xwbridge.system.instance import Instance
 from xwbridge.tree.replicas import Replicas
 from xwbridge.tunables import Tunables
 from xwbridge.web.cluster import ChannelResource
+from xwbridge.web.door import Door, make_room
 from xwbridge.web.origins import Origins
+from xwbridge.web.scales import Scales
 from xwbridge.web.site import Resource, Site
 from xwbridge.web.tree import TreeResource
 
@@ -43,6 +45,7 @@ class Core:
         self.scrubber = self._scrubber()
         self.daemon = Daemon(console(self.scrubber), self.database.close)
         self.routes: dict[str, Resource] = {}
+        self.door, self.scales = Door(reactor, make_room()), Scales()
         self.cluster = self._join_replicas() if self.database.shared else Cluster()
         self.replicas = Replicas(reactor, self.cluster)
         self.trail = AuditTrail(reactor, self.database)
@@ -56,8 +59,9 @@ class Core:
     def listen(self, endpoint: str, fallback: TreeResource) -> None:
         """Call this once every route has been added."""
         allowed, default_url = self.settings.allowed_origins, self.settings.public_url
+        origins = Origins(allowed, default_url)
         self._site = site = Site(
-            self.reactor, self.routes, fallback, self.keyring, Origins(allowed, default_url), default_url
+            self.reactor, self.routes, fallback, self.keyring, origins, default_url, self.door, self.scales
         )
 
         def set_public_url(tunables: Tunables) -> None:

@@ -283,7 +283,10 @@ class Request(http.Request):
 
 
 class Site(ServerFactory):
-    """`routes` maps exact paths, and prefixes that end in a slash, to resources."""
+    """`routes` maps exact paths, and prefixes that end in a slash, to resources.
+
+    The sites of one daemon have one `door` and `scales`, so that an owner has one share.
+    """
 
     noisy = False
 
@@ -295,10 +298,12 @@ class Site(ServerFactory):
         keyring: Authority,
         origins: Origins,
         public_url: str,
+        door: Door | None = None,
+        scales: Scales | None = None,
     ) -> None:
         self.reactor = reactor
         self.keyring, self.origins, self.public_url = keyring, origins, public_url.rstrip("/")
-        self.door, self.scales = Door(reactor, make_room()), Scales()
+        self.door, self.scales = door or Door(reactor, make_room()), scales or Scales()
         self._fallback = fallback
         self._routes = {path.encode(): target for path, target in routes.items()}
         self._prefixes = tuple(path for path in self._routes if path.endswith(b"/") and path != b"/")
