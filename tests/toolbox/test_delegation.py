@@ -3,7 +3,9 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from tests.support import eventually, scripted_agent
-from tests.support.htbp import allow, deny, error_of, ok
+from tests.support.daemon import Daemon
+from tests.support.htbp import Client, allow, deny, error_of, ok
+from tests.support.mcp import projected
 from tests.toolbox.conftest import Bench
 from xwbridge.toolbox.loan import MAX_DELEGATED_AT_ONCE
 
@@ -113,3 +115,17 @@ def test_an_agent_needs_a_yes_to_send_a_delegate_outside_its_own_workspace(tmp_p
             thread.call("session.approve", approvalId=approval["approvalId"], decision=decision)
             assert held.result().status == status
         turn.finish()
+
+
+def test_only_an_agent_that_may_delegate_reaches_a_remotes_agents(bench, root, tmp_path):
+    with Daemon(tmp_path, providers={"far": scripted_agent.settings(tmp_path / "agent")}) as far:
+        bench.admin.configure(remoteAllowlist=["127.0.0.1"])
+        bench.admin.set_secret(root, Client(far).mint(allow("**")).key)
+        bench.admin.mount(root, "remote", baseUrl=far.url, skRef=root)
+        user, run = bench.user(allow(f"{root}/**")), f"{root}/agents/far/run"
+        lead, plain = (bench.begin(bench.thread(user, provider)) for provider in ("lead", "plain"))
+
+        assert error_of(plain.agent.post(run, {"prompt": "hi"})) == (404, "not_found")
+        assert run not in projected(plain.agent)
+        assert lead.agent.call(run, prompt="SAY plum")["output"] == "plum"
+        lead.finish(), plain.finish()

@@ -2,6 +2,7 @@ import json
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -250,3 +251,16 @@ def test_an_agents_calls_use_its_callers_share(bench):
         release.set()
     turn.finish()
     assert (refused.status, "256 MiB" in refused.text) == (429, True)
+
+
+def test_the_key_and_its_delegates_end_when_the_callers_expires(bench, node):
+    thread = bench.thread(user := bench.user(allow(node)), "lead")
+    bench.begin(thread).finish()  # So that no launch eats into the key's time.
+    soon = datetime.now(UTC) + timedelta(seconds=8)
+    bench.admin.call("system/sk/update", id=user.key_id, patch={"expiresAt": soon.isoformat()})
+    turn, (prompt, _) = bench.begin(thread), bench.hold()
+    turn.agent.call("agents/plain/run", prompt=prompt, waitSeconds=0)
+    delegate = bench.agent_given(prompt)
+
+    eventually(lambda: is_dead(turn.agent) and is_dead(delegate), 30)
+    turn.gate.touch()

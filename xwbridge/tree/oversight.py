@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from attrs import evolve, field, frozen
 
 from xwbridge.access.keys import Key
+from xwbridge.tree import paths
 from xwbridge.tree.commands import Arguments, Call, Command
 
 
@@ -12,6 +13,10 @@ from xwbridge.tree.commands import Arguments, Call, Command
 class OverseenKey(Key):
     #: Takes the command's full path. Raises `HtbpError` to stop the call.
     clear: Callable[[str, Command, Arguments], Awaitable[None]] = field(kw_only=True)
+
+    def is_kept_from(self, remotes_path: str) -> bool:
+        """One that may hand no task to our agents may hand none to a remote's."""
+        return paths.is_within(remotes_path, "agents") and self.scopes.deny("call", "agents")
 
     def oversee(self, path: str, command: Command, find: Callable[[], Awaitable[Command]]) -> Command:
         """`find` gives the command afresh, as its node may be removed or changed while a call is held."""

@@ -13,6 +13,7 @@ from xwbridge.tree.federation import hops
 from xwbridge.tree.federation.hops import Budget, RemoteFailure, bad_reply
 from xwbridge.tree.federation.policy import Policy
 from xwbridge.tree.node import Handler, Node
+from xwbridge.tree.oversight import OverseenKey
 from xwbridge.tree.registry import Registry
 from xwbridge.tree.upstreams import MAX_RESULT_BYTES, Authenticated, Upstreams, transport_failure
 from xwbridge.wire import json
@@ -92,6 +93,8 @@ class Remote(Handler):
             raise transport_failure(error, repeatable=repeatable) from None
 
     def holds(self, key: Key, action: str, path: str) -> bool:
+        if isinstance(key, OverseenKey) and key.is_kept_from(self.own_path(path)):
+            return False
         return key.may(action, path) and not key.scopes.deny(action, self.path)
 
     def holds_command(self, key: Key, action: str, path: str) -> bool:
