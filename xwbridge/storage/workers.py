@@ -70,7 +70,7 @@ class Batcher(Generic[Item, T]):
         self._items: list[Item] = []
         self._listeners: list[Callable[[T | Failure], object]] = []
         self._busy = False
-        self._pause = 0.0
+        self._not_before = 0.0
 
     def submit(self, item: Item) -> Deferred[T]:
         waiter: Deferred[T] = Deferred()
@@ -83,12 +83,17 @@ class Batcher(Generic[Item, T]):
         self._listeners.append(listener)
         if not self._busy:
             self._busy = True
-            self._clock.callLater(self._pause, self._start)
+            self._start_soon()
+
+    def _start_soon(self) -> None:
+        pause = self._not_before - self._clock.seconds()
+        self._clock.callLater(pause if 0 < pause <= MAX_GATHER_SECONDS else 0, self._start)
 
     def _start(self) -> None:
         items, listeners, self._items, self._listeners = self._items, self._listeners, [], []
         # A lone caller never waits. In a crowd, a moment's wait saves many trips.
-        self._pause = min((len(items) - 1) * GATHER_SECONDS_PER_ITEM, MAX_GATHER_SECONDS)
+        gap = min((len(items) - 1) * GATHER_SECONDS_PER_ITEM, MAX_GATHER_SECONDS)
+        self._not_before = self._clock.seconds() + gap
         self._run(items).addBoth(self._finish, listeners)
 
     def _finish(self, outcome: Any, listeners: list[Callable[[T | Failure], object]]) -> None:
@@ -100,4 +105,4 @@ class Batcher(Generic[Item, T]):
                 log.failure("A batch's listener failed")
         self._busy = bool(self._items)
         if self._busy:
-            self._clock.callLater(self._pause, self._start)
+            self._start_soon()
