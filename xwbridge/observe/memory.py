@@ -1,4 +1,4 @@
-"""Collects garbage when memory has grown.
+"""Reuses freed memory, and collects garbage when memory has grown.
 
 Python collects by the number of new objects. A few large prompts or bodies in dead cycles, such as
 any failure's traceback makes, could reach gigabytes first.
@@ -15,8 +15,9 @@ from twisted.application.internet import TimerService
 LOOK_SECONDS = 0.25
 #: The growth that brings a collection is the larger of these, so its cost stays in proportion.
 GROWTH_BYTES, GROWTH_SHARE = 64 << 20, 0.25
-# Only glibc has it, and only glibc holds on to large blocks that were freed.
-_trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda padding: None)
+# Only glibc has them, and only glibc holds on to large blocks that were freed.
+_trim, _tune = (getattr(ctypes.CDLL(None), name, lambda *_: None) for name in ("malloc_trim", "mallopt"))
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 class Collector(TimerService):
@@ -24,6 +25,10 @@ class Collector(TimerService):
         super().__init__(LOOK_SECONDS, self._look)
         self.clock = clock
         self._lowest = _resident_bytes()
+        # Fresh pages are a quarter of a large prompt's cost. All threads share the spare ones.
+        _tune(_M_MMAP_THRESHOLD, 16 << 20)
+        _tune(_M_TRIM_THRESHOLD, GROWTH_BYTES)
+        _tune(_M_ARENA_MAX, 1)
 
     def _look(self) -> None:
         try:
