@@ -90,7 +90,7 @@ class HttpClient:
         """Raises `Disconnected` or `TooLong`. Cancelling drops the connection.
 
         `stream` sees the head of the response. If it returns a function, the body goes there;
-        and if that returns a Deferred, reading pauses until it fires.
+        and if that returns a Deferred, it gets no more, and the response does not end, until that fires.
         """
         self.check(url)
         sent = Headers({name: [value] for name, value in {**_USUAL_HEADERS, **headers}.items()})
@@ -166,23 +166,41 @@ class _BodyReader(Protocol):
     def __init__(self, sink: Callable[[bytes], object], limit: int) -> None:
         self.done: Deferred[None] = Deferred(lambda _: self._abandon(Failure(CancelledError())))
         self._sink, self._limit, self._received = sink, limit, 0
+        #: While the sink is busy, the rest of the read that it was given a part of, and the body's end.
+        self._held: list[bytes] | None = None
+        self._end: Failure | None = None
 
     def dataReceived(self, data: bytes) -> None:
-        if self.done.called:
-            return
         self._received += len(data)
+        if self._received > self._limit:
+            self._abandon(Failure(TooLong(self._limit)))
+        elif self._held is not None:
+            self._held.append(data)
+        elif not self.done.called:
+            self._give(data)
+
+    def connectionLost(self, reason: Any = None) -> None:
+        self._end = reason
+        if self._held is None and not self.done.called:
+            self.done.callback(None if reason.check(ResponseDone, PotentialDataLoss) else reason)
+
+    def _give(self, data: bytes) -> None:
         try:
-            if self._received > self._limit:
-                raise TooLong(self._limit)
             if isinstance(pause := self._sink(data), Deferred):
+                self._held = []
                 self.transport.pauseProducing()
-                pause.addCallbacks(lambda _: self.transport.resumeProducing(), self._abandon)
+                pause.addCallbacks(self._go_on, self._abandon)
         except Exception:
             self._abandon(Failure())
 
-    def connectionLost(self, reason: Any = None) -> None:
-        if not self.done.called:
-            self.done.callback(None if reason.check(ResponseDone, PotentialDataLoss) else reason)
+    def _go_on(self, _: object) -> None:
+        held, self._held = self._held, None
+        if held and not self.done.called:
+            self._give(b"".join(held))
+        if self._end:
+            self.connectionLost(self._end)
+        elif self._held is None:
+            self.transport.resumeProducing()
 
     def _abandon(self, failure: Failure) -> None:
         self.transport.stopProducing()
