@@ -8,7 +8,6 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Collection
 from pathlib import Path
 from types import ModuleType
 
@@ -45,10 +44,8 @@ def go_offline() -> bool:
     return os.environ[_OUTER_NETWORK] != network
 
 
-async def one_round(group: ModuleType, wanted: Collection[str], small: bool, offline: bool) -> list[Row]:
-    with tempfile.TemporaryDirectory() as directory:
-        run = Run(Path(directory), wanted, small, offline)
-        return [row async for row in group.measure(run) if row.workload in wanted]
+async def one_round(group: ModuleType, run: Run) -> list[Row]:
+    return [row async for row in group.measure(run) if run.wants(row.workload)]
 
 
 def main() -> None:
@@ -60,8 +57,11 @@ def main() -> None:
             continue
         started = time.monotonic()
         try:
-            for _ in range(options.rounds or getattr(group, "ROUNDS", 1)):
-                rows += asyncio.run(one_round(group, wanted, options.small, offline))
+            # Removed after the last round, since ext4 is slow to make directories just after many have gone.
+            with tempfile.TemporaryDirectory() as scratch:
+                for _ in range(options.rounds or getattr(group, "ROUNDS", 1)):
+                    run = Run(Path(tempfile.mkdtemp(dir=scratch)), wanted, options.small, offline)
+                    rows += asyncio.run(one_round(group, run))
         except Exception:  # The other groups' figures are still worth having.
             traceback.print_exc()
             failed.append(name)
