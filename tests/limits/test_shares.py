@@ -94,12 +94,16 @@ def test_prompts_of_one_owner(admin):
 def test_a_free_place_in_an_agent_goes_to_the_owner_with_the_fewest(admin, tmp_path):
     greedy = app_of(admin, "user:first")
     threads = [greedy.thread("agent") for _ in range(8)]
-    for thread in threads[:4]:
-        thread.send("WAIT /nowhere").until("delta")
+    running = [thread.send("WAIT /nowhere") for thread in threads[:4]]
+    for turn in running:
+        turn.until("delta")
     for thread in threads[4:]:
         accepted(thread.send("WAIT /nowhere"))
     other = accepted(App(admin.daemon).thread("agent").send("SAY served"))
+    # The first place may come free before the other's turn has a workspace and stands in line.
     threads[0].cancel()
+    assert running[0].result["status"] == "cancelled"
+    threads[1].cancel()
     assert other.result["output"] == "served"
     for thread in reversed(threads):
         thread.cancel()
