@@ -29,22 +29,30 @@ def origin_of(turn_id: str, **step: str) -> bytes:
     return json.encode({"turnId": turn_id, **step})[1:-1] + b","
 
 
+class _Round:
+    """One timer for many feeds, so that they also share one commit."""
+
+    def __init__(self, clock: Any, pause: Callable[[], float]) -> None:
+        self._clock, self._pause = clock, pause
+        self._due: dict[Feed, None] = {}
+
+    def join(self, feed: "Feed") -> None:
+        if not self._due:
+            self._clock.callLater(self._pause(), self._flush)
+        self._due[feed] = None
+
+    def _flush(self) -> None:
+        due, self._due = self._due, {}
+        for feed in due:
+            feed.flush()
+
+
 class Merger:
-    """One timer for all the feeds that hold text back, so that they also share one commit."""
+    """The times at which held text is released."""
 
     def __init__(self, clock: Any) -> None:
-        self._clock = clock
-        self._due: dict[Callable[[], None], None] = {}
-
-    def call_soon(self, release: Callable[[], None]) -> None:
-        if not self._due:
-            self._clock.callLater(until_beat(self._clock.seconds()), self._tick)
-        self._due[release] = None
-
-    def _tick(self) -> None:
-        due, self._due = self._due, {}
-        for release in due:
-            release()
+        self.on_the_beat = _Round(clock, lambda: until_beat(clock.seconds()))
+        self.after_this_read = _Round(clock, lambda: 0)
 
 
 class Feed:
@@ -63,16 +71,22 @@ class Feed:
     def hold(self, origin: bytes, kind: Words, text: str) -> None:
         """Add text that may be merged with what follows."""
         if not self._held or origin is not self._held_origin or kind is not self._held_kind:
-            self._release()
+            if self._held:
+                self._release()
             self._held_origin, self._held_kind = origin, kind
-            self._merger.call_soon(self.flush)
+            self._merger.on_the_beat.join(self)
         self._held.append(text)
+
+    def hurry(self) -> None:
+        """Merge the held text only with what has arrived along with it."""
+        self._merger.after_this_read.join(self)
 
     def add(self, origin: bytes, body: Struct) -> Update:
         """Add an update after any held text. It goes out with the next `flush` or `commit`."""
-        self._release()
-        self.last_seq += 1
-        update = self.last_seq, b'%b"seq":%d,%b' % (origin, self.last_seq, json.encode(body)[1:])
+        if self._held:
+            self._release()
+        self.last_seq = seq = self.last_seq + 1
+        update = seq, b'%b"seq":%d,%b' % (origin, seq, json.encode(body)[1:])
         self._unwritten.append(update)
         return update
 
@@ -91,12 +105,12 @@ class Feed:
         return self._database.read(history.updates_after, self._key, seq)
 
     def _release(self) -> None:
-        if self._held:
-            text, self._held = "".join(self._held), []
-            self.add(self._held_origin, self._held_kind(text))
+        text, self._held = "".join(self._held), []
+        self.add(self._held_origin, self._held_kind(text))
 
     def _write(self, writes: list[Write], waiter: Deferred[None] | None) -> None:
-        self._release()
+        if self._held:
+            self._release()
         batch, self._unwritten = self._unwritten, []
         for seq, body in batch:
             writes.append((updates, (self._key, seq, body)))

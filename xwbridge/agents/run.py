@@ -4,8 +4,8 @@ from msgspec import structs
 from twisted.internet.defer import CancelledError, Deferred, succeed
 
 from xwbridge.agents import tally
-from xwbridge.agents.events import Event, Reasoning, Text, ToolCall, Usage
-from xwbridge.agents.feed import origin_of
+from xwbridge.agents.events import Event, Plan, Reasoning, Text, ToolCall, Usage
+from xwbridge.agents.feed import Words, origin_of
 from xwbridge.agents.prompts import shorten
 from xwbridge.agents.provider import Permission, Provider, Task, TaskFailed
 from xwbridge.agents.records import Conversation
@@ -37,7 +37,7 @@ class Run:
         self._open_tools: dict[str, None] = {}
         self._asking: dict[Deferred[bool], None] = {}
         self._usage: Usage | None = None
-        self._spoken: set[type] = set()
+        self._spoken: set[Words] = set()
         self._over = False
         #: Whether the agent has shown that it got the prompt.
         self._heard = False
@@ -75,18 +75,20 @@ class Run:
         if self._over:
             return
         self._heard = True
-        if type(event) is Text:
-            self._chunks.append(event.delta)
-            self._stream(Text, event.delta)
+        if isinstance(event, Text):
+            self._chunks.append(text := event.delta)
         elif isinstance(event, Reasoning):
-            self._stream(Reasoning, event.text)
+            text = event.text
         else:
-            if isinstance(event, ToolCall):
-                event = self._track(event)
-            elif isinstance(event, Usage):
-                event = self._usage = _merged(self._usage, event)
-            self._spend(len(self._feed.add(self._origin, event)[1]))
-            self._feed.flush()
+            self._report_whole(event)
+            return
+        if text:
+            self._feed.hold(self._origin, kind := type(event), text)
+            if kind not in self._spoken:
+                self._begin_speaking(kind)
+            self._room -= len(text)
+            if self._room < 0:
+                self._stop_as_too_large()
 
     def remember(self, handle: str) -> Deferred[None]:
         self._conversation.handle = handle
@@ -116,21 +118,25 @@ class Run:
             raise CancelledError
         return bool(harmless) or await self._turn.ask_person(self._origin, permission)
 
-    def _stream(self, kind: type[Text] | type[Reasoning], text: str) -> None:
-        if text:
-            self._feed.hold(self._origin, kind, text)
-            if kind not in self._spoken:
-                self._spoken.add(kind)
-                if kind is Text:
-                    tally.text_came(self._turn)
-                self._feed.flush()
-            self._spend(len(text))
+    def _begin_speaking(self, kind: Words) -> None:
+        self._spoken.add(kind)
+        if kind is Text:
+            tally.text_came(self._turn)
+        self._feed.hurry()
 
-    def _spend(self, size: int) -> None:
-        self._room -= size
+    def _report_whole(self, event: ToolCall | Plan | Usage) -> None:
+        if isinstance(event, ToolCall):
+            event = self._track(event)
+        elif isinstance(event, Usage):
+            event = self._usage = _merged(self._usage, event)
+        self._room -= len(self._feed.add(self._origin, event)[1])
+        self._feed.flush()
         if self._room < 0:
-            limit = f"{MAX_OUTPUT_CHARACTERS >> 20} MiB"
-            self._turn.stop("failed", f"The agent's output is over the limit of {limit}", "OUTPUT_TOO_LARGE")
+            self._stop_as_too_large()
+
+    def _stop_as_too_large(self) -> None:
+        limit = f"{MAX_OUTPUT_CHARACTERS >> 20} MiB"
+        self._turn.stop("failed", f"The agent's output is over the limit of {limit}", "OUTPUT_TOO_LARGE")
 
     def _track(self, call: ToolCall) -> ToolCall:
         self._turn.result.used_tools = True

@@ -40,6 +40,7 @@ class Connection(LeanChannel):
 
     def connectionLost(self, reason: Any) -> None:  # type: ignore[override]
         self.door.leave(self.visit)
+        self.visit.on_late = None  # Cycles would leave each connection to the garbage collector.
         super().connectionLost(reason)
 
     def dataReceived(self, data: bytes) -> None:
@@ -93,6 +94,7 @@ class Connection(LeanChannel):
         """Make way for a WebSocket protocol, which keeps the seat and reads the handshake for itself."""
         door, visit = self.door, self.visit
         visit.on_late, socket.on_lost = None, lambda: door.leave(visit)
+        self.requests.clear()
         switch_protocol(self.transport, socket)
         lines = [
             b"%b: %b" % (name, b",".join(values)) for name, values in headers if name in _HANDSHAKE_HEADERS

@@ -10,7 +10,7 @@ from xwbridge.access.keys import Key
 from xwbridge.web.exchange import Exchange
 from xwbridge.web.site import JSON, Refusal, Request, Resource
 from xwbridge.wire import json, jsonrpc
-from xwbridge.wire.channel import Channel
+from xwbridge.wire.channel import Channel, ignore
 from xwbridge.wire.websocket import Acceptor, WebSocket
 
 #: Makes the peer that serves a channel, from the caller's key and the base of links to this daemon.
@@ -65,7 +65,7 @@ class PostResource(RpcResource):
     def render(self, request: Request) -> int:
         exchange = _Exchange(self._reactor, request)
         self._peers(exchange, request.key, lambda: request.base_url).receive(request.body)
-        del exchange.receiver  # Nothing more comes, and the cycle would be left to the collector.
+        exchange.receiver = ignore
         if not exchange.closed.fired:
             exchange.stay_open()
         return NOT_DONE_YET

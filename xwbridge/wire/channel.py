@@ -15,6 +15,10 @@ class Disconnected(Exception):
     """The other side is not there. The text says why, and names no address."""
 
 
+def ignore(message: bytes) -> None:
+    """The receiver of a channel that nobody speaks over. Going back to it frees the one before."""
+
+
 class Channel:
     """Whoever speaks over the channel sets `receiver` and listens to `closed`."""
 
@@ -22,7 +26,7 @@ class Channel:
     notifies = True
 
     def __init__(self) -> None:
-        self.receiver: Callable[[bytes], object] = lambda message: None
+        self.receiver: Callable[[bytes], object] = ignore
         self.closed: Latch[str] = Latch()
         self.congested = False
         self._drained: Latch[object] | None = None

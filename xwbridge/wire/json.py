@@ -48,8 +48,8 @@ def check_utf8(data: bytes | msgspec.Raw) -> None:
 def as_utf8(data: bytes) -> bytes:
     """`data`, with U+FFFD for whatever is not UTF-8."""
     try:
-        check_utf8(data)
-    except Malformed:
+        data.decode() if len(data) <= _SLICE_BYTES else check_utf8(data)
+    except ValueError:
         return data.decode(errors="replace").encode()
     return data
 

@@ -17,7 +17,7 @@ from twisted.internet.ssl import optionsForClientTLS
 
 from xwbridge import __version__
 from xwbridge.wire import json
-from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected
+from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected, ignore
 from xwbridge.wire.dialling import (
     BAD_CERTIFICATE,
     CONNECT_SECONDS,
@@ -143,6 +143,7 @@ class _Protocol(LeanWebSocket):
             self.channel.close_code = code if wasClean else None
             said = f" ({code} {reason})" if wasClean and reason else ""
             self.channel.closed.fire(f"the connection was closed{said}")
+            self.channel.receiver = ignore
 
 
 class _ServerProtocol(_Protocol, LeanServerWebSocket, WebSocketServerProtocol):  # type: ignore[misc]

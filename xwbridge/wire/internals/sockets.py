@@ -1,7 +1,7 @@
 """The reactor's loop and its transports: sockets, and the pipes of child processes."""
 
 import os
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from twisted.internet import main, process, tcp
@@ -20,9 +20,30 @@ def write_promptly(transport: Any) -> None:
     """
     transport = _beneath_tls(transport)
     if isinstance(transport, _PROMPT) and type(transport.reactor).__name__ == "EPollReactor":
-        unflushed = _loop_of(transport.reactor).unflushed
-        transport.startWriting = partial(unflushed.add, transport)  # type: ignore[method-assign]
-        transport.SEND_LIMIT = 1 << 20
+        transport.__class__ = _prompt(type(transport), transport.reactor)
+
+
+@cache
+def _prompt(kind: Any, reactor: Any) -> Any:
+    """A class, because methods set on each transport would make it garbage that only the collector frees."""
+    unflushed = _loop_of(reactor).unflushed
+
+    class Prompt(kind):  # type: ignore[misc]
+        SEND_LIMIT = 1 << 20
+
+        def startWriting(self) -> None:
+            unflushed.add(self)
+
+        def write(self, data: bytes) -> None:
+            """Twisted's takes five calls for this."""
+            if data and self.connected:
+                self._tempDataBuffer.append(data)
+                self._tempDataLen += len(data)
+                unflushed.add(self)
+                if len(self.dataBuffer) + self._tempDataLen > self.bufferSize:
+                    self._maybePauseProducer()
+
+    return Prompt
 
 
 def read_fully(pipe: Any) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from autobahn.websocket import protocol
 from autobahn.websocket.protocol import WebSocketProtocol
+from msgspec import Struct
 from twisted.internet.interfaces import IDelayedCall
 from websockets.speedups import apply_mask
 
@@ -34,7 +35,15 @@ class _Masker:
         return apply_mask(data, self._mask[turn:] + self._mask[:turn] if turn else self._mask)
 
 
-protocol.create_xor_masker = _Masker  # type: ignore[attr-defined,assignment]
+class _FrameHeader(Struct, gc=False):
+    opcode: int
+    fin: bool
+    rsv: int
+    length: int
+    mask: bytes | None
+
+
+vars(protocol).update(create_xor_masker=_Masker, FrameHeader=_FrameHeader)
 # These only dress up the fields of debug lines, which nobody reads.
 vars(protocol).update(dict.fromkeys(["hltype", "hlval", "pformat"], lambda field, **style: ""))
 
@@ -132,7 +141,9 @@ class LeanWebSocket:
         if self._hang_up and self._hang_up.active():
             self._hang_up.cancel()
         WebSocketProtocol._connectionLost(self, reason)
-        self._message = None
+        # The others refer back to it, which would leave it all to the garbage collector.
+        self._message = self.channel = self.is_closed = None
+        vars(self).pop("on_bulk", None)
 
     def onAutoPingTimeout(self: Any) -> None:
         """Behind a backlog the ping or its answer waits its turn, and the check for a stall judges."""
