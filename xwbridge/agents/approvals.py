@@ -37,6 +37,8 @@ class Held:
     update: Update
     verdict: Deferred[Resolved]
     expiry: IDelayedCall
+    #: Stores the updates that were just added, with the session's state.
+    save: Callable[[], None]
 
 
 def fingerprint(permission: Permission) -> str:
@@ -56,12 +58,10 @@ class Approvals:
 
     def __init__(self, clock: Any, session_key: int, feed: Feed, state: SessionState, timeout: float) -> None:
         self.pending: dict[str, Held] = {}
-        #: Stores the updates that were just added, with the session's state.
-        self.on_change: Callable[[], None] = feed.flush
         self._prefix = f"apr_{session_key:x}_"
         self._clock, self._feed, self._state, self._timeout = clock, feed, state, timeout
 
-    def hold(self, origin: bytes, permission: Permission) -> Held:
+    def hold(self, origin: bytes, permission: Permission, save: Callable[[], None]) -> Held:
         """Cancelling the verdict withdraws the question."""
         seconds = min(self._timeout, permission.patience or self._timeout)
         approval = Approval(
@@ -84,8 +84,9 @@ class Approvals:
             self._feed.add(origin, approval),
             Deferred(withdraw),
             self._clock.callLater(seconds, self._resolve, Resolved(approval_id, "deny", "expired")),
+            save,
         )
-        self.on_change()
+        save()
         return held
 
     def answer(self, approval_id: str, decision: Decision) -> bool:
@@ -118,5 +119,5 @@ class Approvals:
             if held.expiry.active():
                 held.expiry.cancel()
             self._feed.add(held.origin, resolved)
-            self.on_change()
+            held.save()
         return held

@@ -90,10 +90,10 @@ class Feed:
         self._unwritten.append(update)
         return update
 
-    def flush(self, *with_them: Write) -> None:
+    def flush(self) -> None:
         """`commit`, with nobody waiting."""
-        if self._held or self._unwritten or with_them:
-            self._write(list(with_them), None)
+        if self._held or self._unwritten:
+            self._write([], None)
 
     def commit(self, *with_them: Write) -> Deferred[None]:
         """Store what has been added, in one transaction with these rows, and then show it."""

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from attrs import frozen
@@ -70,7 +71,6 @@ class Session:
         self.workspace_name = stored.workspace
         self.feed = feed
         self.approvals = Approvals(runner.clock, self.key, feed, self.state, timeouts.approval)
-        self.approvals.on_change = self.save_later
         #: The turn at the front is running, or its agent is being stopped.
         self.queue: deque[Turn] = deque()
         self.closed = False
@@ -78,7 +78,8 @@ class Session:
         self._timeouts, self._on_idle = timeouts, on_idle
         #: How many results are still to be written.
         self._unsaved = 0
-        feed.on_failure = self._on_storage_failure
+        # Nothing that it holds refers back to it, so an idle one is freed as soon as it is let go of.
+        feed.on_failure = partial(_stop_running_turn, self.queue)
 
     @property
     def open_turns(self) -> list[Turn]:
@@ -150,7 +151,8 @@ class Session:
         return self.feed.commit(self._row())
 
     def save_later(self) -> None:
-        self.feed.flush(self._row())
+        """The wait refers to the session, or it could be loaded anew from a row that is out of date."""
+        self.save().addErrback(lambda failure: _stop_running_turn(self.queue, failure))
 
     def _release_agents(self) -> None:
         for provider_id, conversation in self.state.conversations.items():
@@ -265,9 +267,10 @@ class Session:
         now = self._clock.seconds()
         return sessions, (self.key, self.owner, name, self.workspace_name, busy, now, json.encode(self.state))
 
-    def _on_storage_failure(self, failure: Failure) -> None:
-        if self.queue:
-            self.queue[0].stop("failed", f"The turn was stopped: {failure.value}", "STORAGE_FAILED")
+
+def _stop_running_turn(queue: deque[Turn], failure: Failure) -> None:
+    if queue:
+        queue[0].stop("failed", f"The turn was stopped: {failure.value}", "STORAGE_FAILED")
 
 
 def _settle(outcome: Any, turn: Turn) -> None:

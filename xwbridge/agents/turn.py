@@ -47,6 +47,8 @@ class Host(Protocol):
 
     def save(self) -> Deferred[None]: ...
 
+    def save_later(self) -> None: ...
+
 
 def turn_id(session_key: int, number: int) -> str:
     return f"{session_key:x}-{number}"
@@ -136,7 +138,8 @@ class Turn:
             return succeed(True)
         if self.abandoned or len(desk.pending) >= approvals.MAX_PENDING:
             return succeed(self._heed(Resolved("", "deny", "superseded"), permission))
-        verdict = desk.hold(origin, permission).verdict.addCallback(self._heed, permission)
+        held = desk.hold(origin, permission, self.session.save_later)
+        verdict = held.verdict.addCallback(self._heed, permission)
         self._wake()
         return verdict
 
