@@ -22,8 +22,8 @@ from twisted.internet.protocol import ServerFactory
 from bench.stdio_server import COMMAND
 from xwbridge.storage.workers import Batcher, Workers
 from xwbridge.wire import process, websocket
+from xwbridge.wire.beat import beat_of
 from xwbridge.wire.channel import Channel
-from xwbridge.wire.gather import until_beat
 from xwbridge.wire.internals.sockets import write_promptly
 from xwbridge.wire.json import encode
 from xwbridge.wire.waiting import spawn
@@ -72,7 +72,7 @@ class Floor(ServerFactory):
         self._directory, self._upstreams, self._is_acp = directory, upstreams, len(upstreams) > 1
         self._acceptor = websocket.Acceptor(reactor)
         self._turns: dict[str, Turn] = {}
-        self._holding: dict[Turn, None] = {}
+        self._beat = beat_of(reactor)
         self._database = sqlite3.connect(f"{directory}/floor.db", check_same_thread=False)
         self._database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE log (body BLOB)")
         self._store = Batcher(reactor, partial(Workers(reactor, "writer", 1).run, self._commit))
@@ -111,20 +111,13 @@ class Floor(ServerFactory):
         if params := (frame := read(message)).params:
             turn = self._turns[params.session_id]
             turn.text.append(params.update.content.text if params.update else params.delta)
-            if len(turn.text) == 1:
-                reactor.callLater(0, self._release, turn)
-            if not self._holding:
-                reactor.callLater(until_beat(reactor.seconds()), self._release_all)
-            self._holding[turn] = None
+            if len(turn.text) == turn.released + 1:
+                when = self._beat.release if turn.released else self._beat.release_at_once
+                when(partial(self._release, turn))
         else:
             self._release(turn := self._turns.pop(frame.id))
             reply = encode({"id": turn.request.id, "result": {"success": True, "output": "".join(turn.text)}})
             self._store.add((reply, partial(os.listdir, turn.workspace)), lambda _: turn.client.send(reply))
-
-    def _release_all(self) -> None:
-        holding, self._holding = self._holding, {}
-        for turn in holding:
-            self._release(turn)
 
     def _release(self, turn: Turn) -> None:
         if text := "".join(turn.text[turn.released :]):
@@ -135,9 +128,11 @@ class Floor(ServerFactory):
 
 async def main(port: str, upstream: str, directory: str) -> None:
     if upstream == "acp":
-        upstreams = [process.launch(reactor, COMMAND, {}, Path(directory)) for _ in range(CHILDREN)]
+        upstreams = [process.Child(reactor, streams_turns=True) for _ in range(CHILDREN)]
+        for child in upstreams:
+            process.launch(reactor, COMMAND, {}, Path(directory), child=child)
     else:
-        upstreams = [await websocket.connect(reactor, f"ws://127.0.0.1:{upstream}/acp")]
+        upstreams = [await websocket.connect(reactor, f"ws://127.0.0.1:{upstream}/acp", streams_turns=True)]
     reactor.listenTCP(int(port), Floor(directory, upstreams), backlog=4096, interface="127.0.0.1")
 
 

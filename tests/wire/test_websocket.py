@@ -27,7 +27,8 @@ from xwbridge.wire import websocket
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.internals import websocket as internals
 from xwbridge.wire.internals.sockets import unsent_bytes
-from xwbridge.wire.websocket import FRAGMENT_BYTES, connect
+from xwbridge.wire.outbox import PIECE_BYTES
+from xwbridge.wire.websocket import connect
 
 LONG = random.Random(0).randbytes(8 << 20).hex().encode()
 
@@ -86,12 +87,12 @@ async def mute(monkeypatch):
 async def test_a_long_message_waits_unframed_and_later_ones_keep_their_place(echo):
     socket, answers = await connect(reactor, echo), DeferredQueue()
     socket.receiver = answers.put
-    messages = [b"first", LONG, b"short", LONG[: 2 * FRAGMENT_BYTES], LONG[: FRAGMENT_BYTES + 1]]
+    messages = [b"first", LONG, b"short", LONG[: 2 * PIECE_BYTES], LONG[: PIECE_BYTES + 1]]
     for message in messages:
         socket.send(message)
 
     assert socket.congested
-    assert unsent_bytes(socket.transport) < 2 * FRAGMENT_BYTES
+    assert unsent_bytes(socket.transport) < 2 * PIECE_BYTES
     assert [await answers.get() for _ in messages] == messages
     await socket.when_writable()
     socket.close()
@@ -103,9 +104,9 @@ async def test_under_tls_the_end_of_a_long_message_does_not_lift_back_pressure(t
     url, pem = tls_echo
     monkeypatch.setenv("SSL_CERT_FILE", str(pem))
     socket = await connect(reactor, url)
-    socket.send(LONG[: FRAGMENT_BYTES * 3 // 2])
+    socket.send(LONG[: PIECE_BYTES * 3 // 2])
     await socket.when_writable()
-    socket.send(LONG[:FRAGMENT_BYTES])
+    socket.send(LONG[:PIECE_BYTES])
     congested = socket.congested
     socket.close()
     await socket.closed.wait()

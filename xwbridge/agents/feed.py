@@ -6,7 +6,6 @@ crash, and why a watcher can go from live updates to stored ones and back withou
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from msgspec import Struct
 from twisted.internet.defer import Deferred
@@ -19,7 +18,7 @@ from xwbridge.agents.journal import Journal, Write
 from xwbridge.storage.database import Database
 from xwbridge.storage.schema.sessions import updates
 from xwbridge.wire import json
-from xwbridge.wire.gather import until_beat
+from xwbridge.wire.beat import Beat
 
 Words = type[Text] | type[Reasoning]
 
@@ -29,40 +28,14 @@ def origin_of(turn_id: str, **step: str) -> bytes:
     return json.encode({"turnId": turn_id, **step})[1:-1] + b","
 
 
-class _Round:
-    """One timer for many feeds, so that they also share one commit."""
-
-    def __init__(self, clock: Any, pause: Callable[[], float]) -> None:
-        self._clock, self._pause = clock, pause
-        self._due: dict[Feed, None] = {}
-
-    def join(self, feed: "Feed") -> None:
-        if not self._due:
-            self._clock.callLater(self._pause(), self._flush)
-        self._due[feed] = None
-
-    def _flush(self) -> None:
-        due, self._due = self._due, {}
-        for feed in due:
-            feed.flush()
-
-
-class Merger:
-    """The times at which held text is released."""
-
-    def __init__(self, clock: Any) -> None:
-        self.on_the_beat = _Round(clock, lambda: until_beat(clock.seconds()))
-        self.after_this_read = _Round(clock, lambda: 0)
-
-
 class Feed:
-    def __init__(self, key: int, last_seq: int, database: Database, journal: Journal, merger: Merger) -> None:
+    def __init__(self, key: int, last_seq: int, database: Database, journal: Journal, beat: Beat) -> None:
         #: The latest update that has a number, and the latest that is on disk.
         self.last_seq = self.stored_seq = last_seq
         self.watchers: dict[Callable[[list[Update]], None], None] = {}
         #: Hears why updates could not be stored.
         self.on_failure: Callable[[Failure], None] = lambda failure: None
-        self._key, self._database, self._journal, self._merger = key, database, journal, merger
+        self._key, self._database, self._journal, self._beat = key, database, journal, beat
         self._unwritten: list[Update] = []
         self._held: list[str] = []
         self._held_origin = b""
@@ -74,12 +47,8 @@ class Feed:
             if self._held:
                 self._release()
             self._held_origin, self._held_kind = origin, kind
-            self._merger.on_the_beat.join(self)
+            self._beat.release(self.flush)
         self._held.append(text)
-
-    def hurry(self) -> None:
-        """Merge the held text only with what has arrived along with it."""
-        self._merger.after_this_read.join(self)
 
     def add(self, origin: bytes, body: Struct) -> Update:
         """Add an update after any held text. It goes out with the next `flush` or `commit`."""

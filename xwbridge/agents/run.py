@@ -11,6 +11,7 @@ from xwbridge.agents.provider import Permission, Provider, Task, TaskFailed
 from xwbridge.agents.records import Conversation
 from xwbridge.agents.turn import Phase, Turn
 from xwbridge.agents.workspaces import Workspaces
+from xwbridge.wire.beat import Beat
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
 from xwbridge.wire.jsonrpc import NoAnswer, RpcError
@@ -27,10 +28,11 @@ class Run:
         provider: Provider,
         conversation: Conversation,
         workspaces: Workspaces,
+        beat: Beat,
         step: str = "",
     ) -> None:
         self._turn, self._feed, self._provider = turn, turn.session.feed, provider
-        self._conversation, self._workspaces = conversation, workspaces
+        self._conversation, self._workspaces, self._beat = conversation, workspaces, beat
         self._origin = origin_of(turn.id, step=step, provider=provider.id) if step else turn.origin
         self._chunks = [] if step else turn.chunks
         self._room = MAX_OUTPUT_CHARACTERS
@@ -50,6 +52,7 @@ class Run:
         """The agent's answer. Raises what `Provider.run` may, with its own words for connection faults."""
         self._directory = task.directory
         self._turn.closers.append(self._close)
+        self._beat.impatient.add(self)
         provider = self._provider
         try:
             outcome = await (provider.rejoin if self._turn.rejoining else provider.run)(task, self)
@@ -121,8 +124,9 @@ class Run:
     def _begin_speaking(self, kind: Words) -> None:
         self._spoken.add(kind)
         if kind is Text:
+            self._beat.impatient.discard(self)
             tally.text_came(self._turn)
-        self._feed.hurry()
+        self._beat.release_at_once(self._feed.flush)
 
     def _report_whole(self, event: ToolCall | Plan | Usage) -> None:
         if isinstance(event, ToolCall):
@@ -155,6 +159,7 @@ class Run:
     def _close(self) -> None:
         """Stop listening, and close what the agent left open."""
         turn, was_over, self._over = self._turn, self._over, True
+        self._beat.impatient.discard(self)
         if was_over or turn.phase is Phase.LEFT:
             return
         if self._heard:

@@ -12,6 +12,7 @@ from xwbridge.agents.tools import ToolOffer
 from xwbridge.agents.turn import Turn
 from xwbridge.agents.workspaces import Workspace, Workspaces
 from xwbridge.storage.database import Database
+from xwbridge.wire.beat import beat_of
 
 
 class Runner:
@@ -23,7 +24,7 @@ class Runner:
         database: Database,
         tools_for: Callable[[Turn, Provider], ToolOffer | None],
     ) -> None:
-        self._tools_for = tools_for
+        self._tools_for, self.beat = tools_for, beat_of(clock)
         self.clock, self.providers, self.workspaces, self._database = clock, providers, workspaces, database
 
     async def run_alone(self, turn: Turn) -> str:
@@ -116,4 +117,4 @@ class Runner:
     ) -> str:
         transcript = await self.transcript(turn, conversation.knows if conversation.handle else None)
         task = self.task_for(turn, provider, conversation, workspace, transcript, turn.request.words)
-        return await Run(turn, provider, conversation, self.workspaces).perform(task)
+        return await Run(turn, provider, conversation, self.workspaces, self.beat).perform(task)

@@ -13,7 +13,7 @@ from twisted.logger import Logger
 
 from xwbridge.agents import history, ownership, tally, workspaces
 from xwbridge.agents.artifacts import Artifacts
-from xwbridge.agents.feed import Feed, Merger
+from xwbridge.agents.feed import Feed
 from xwbridge.agents.history import StoredSession
 from xwbridge.agents.journal import Journal
 from xwbridge.agents.names import Name, Names
@@ -53,7 +53,6 @@ class Sessions(Service):
         self._runner, self._artifacts = runner, artifacts
         self._timeouts, self._drain_seconds = timeouts, drain_seconds
         self._journal = Journal(self._clock, database, cluster)
-        self._merger = Merger(self._clock)
         self._numbers = Numbers(self._clock, cluster)
         self._lookups: Batcher[Name, StoredSession | None] = Batcher(
             self._clock, lambda names: database.read(history.find_sessions, names)
@@ -168,7 +167,7 @@ class Sessions(Service):
         if stored.busy and not self.running:
             raise restarting()
         name = stored.owner, stored.id
-        feed = Feed(stored.key, stored.last_seq, self._database, self._journal, self._merger)
+        feed = Feed(stored.key, stored.last_seq, self._database, self._journal, self._runner.beat)
         session = Session(stored, feed, self._runner, self._artifacts, self._timeouts, self._on_idle)
         self._known[name] = session
         self._names.add(name)

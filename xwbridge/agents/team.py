@@ -140,7 +140,7 @@ class Teamwork:
         workspace = evolve(member.workspace, attachments=self._shared.attachments if is_first else ())
         transcript = self._transcript if is_first else ""
         task = self._runner.task_for(turn, member.provider, conversation, workspace, transcript, words)
-        run = Run(turn, member.provider, conversation, self._workspaces, step.step)
+        run = Run(turn, member.provider, conversation, self._workspaces, self._runner.beat, step.step)
         try:
             return await run.perform(evolve(task, id=f"{turn.id}-{next(self._numbers)}"))
         except ConversationLost:

@@ -37,7 +37,8 @@ class Program:
         confinement = self.confinement if settings.confined else Confinement.NONE
         environment |= _loopback_without_proxy(environment)
         try:
-            return launch(reactor, settings.command, environment, home, confinement)
+            child = Child(reactor, streams_turns=True)
+            return launch(reactor, settings.command, environment, home, confinement, child)
         except NotInstalled as error:
             raise Disconnected(f"{error}; {self.how_to_install}") from None
 

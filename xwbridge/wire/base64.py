@@ -1,29 +1,15 @@
-"""Bytes as a JSON string of base64, a slice at a time. A thread would not help: the codec holds the GIL."""
+"""Reads a JSON string of base64 a slice at a time. A thread would not help: the codec holds the GIL."""
 
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from collections.abc import Iterator
-from io import BytesIO
-from typing import Any
 
 from msgspec import Raw
-from twisted.internet.task import deferLater
 
 from xwbridge.wire import json
 
-#: A few milliseconds' work, and whole groups either way.
+#: A few milliseconds' work.
 SLICE_BYTES = 3 << 18
 _LONGEST_ESCAPE = len(rb"\u0000")
-
-
-async def encode(clock: Any, content: bytes, prefix: str = "") -> Raw:
-    """Other work runs between the slices."""
-    quoted = BytesIO()
-    quoted.write(json.encode(prefix)[:-1])
-    for start in range(0, len(content), SLICE_BYTES):
-        quoted.write(b64encode(content[start : start + SLICE_BYTES]))
-        await deferLater(clock, 0)
-    quoted.write(b'"')
-    return Raw(quoted.getvalue())
 
 
 def decoded_slices(quoted: Raw) -> Iterator[bytes]:

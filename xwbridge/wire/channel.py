@@ -1,6 +1,6 @@
 """A two-way pipe of whole messages: what a WebSocket, a child process and an HTTP exchange share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from twisted.internet.defer import Deferred, succeed
 
@@ -34,6 +34,10 @@ class Channel:
     def send(self, message: bytes) -> None:
         """Never raises: a message to a closed channel is dropped."""
         raise NotImplementedError
+
+    def send_parts(self, parts: Iterable[bytes], size: int) -> None:
+        """One message of that size, in valid UTF-8. Each part is made as late as the transport allows."""
+        self.send(b"".join(parts))
 
     def reply(self, message: bytes, error_code: int = 0) -> None:
         """Send the answer to a request. A transport that carries only one request ends here."""

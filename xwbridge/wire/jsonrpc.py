@@ -17,6 +17,7 @@ from twisted.python.failure import Failure
 
 from xwbridge.wire import json
 from xwbridge.wire.channel import Channel, Disconnected
+from xwbridge.wire.spliced import Spliced
 
 T = TypeVar("T")
 RequestId = str | int | float | None
@@ -146,7 +147,7 @@ class Peer:
                 raise NoAnswer(f"no answer to {method} within {seconds:g} s")
 
             response.addTimeout(timeout, self._clock, expired)
-        self.channel.send(json.encode({"jsonrpc": "2.0", "id": number, "method": method, "params": params}))
+        Spliced({"jsonrpc": "2.0", "id": number, "method": method, "params": params}).send_to(self.channel)
         return response.addCallback(result_of, shape)
 
     def notify(self, method: str, params: object) -> None:

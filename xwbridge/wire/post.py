@@ -6,7 +6,7 @@ from twisted.internet.defer import CancelledError, Deferred
 from twisted.python.failure import Failure
 from twisted.web.http_headers import Headers
 
-from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Channel
+from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Channel, ignore
 from xwbridge.wire.framing import EventFramer
 from xwbridge.wire.http import HttpClient, Response, header
 
@@ -54,7 +54,7 @@ class Post(Channel):
             stream=self._read_head,
         )
         self.closed.fire(await self._finish(response))
-        del self.receiver  # Without that cycle, the request and its answer are freed at once.
+        self.receiver = ignore
 
     def _read_head(self, status: int, head: Headers) -> Callable[[bytes], None] | None:
         if status != 200 or not header(head, "Content-Type").lower().startswith("text/event-stream"):

@@ -15,7 +15,9 @@ from twisted.python.failure import Failure
 from xwbridge.wire import keeper
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Channel, Disconnected
 from xwbridge.wire.framing import LineFramer, TooLong
-from xwbridge.wire.internals.sockets import read_fully, unsent_bytes, write_promptly
+from xwbridge.wire.gather import Gatherer
+from xwbridge.wire.internals.sockets import read_fully, write_promptly
+from xwbridge.wire.outbox import PIECE_BYTES, Outbox
 from xwbridge.wire.waiting import Latch
 
 STDERR_TAIL_BYTES = 4096
@@ -69,26 +71,56 @@ class Child(Channel, ProcessProtocol):
 
     transport: Any
 
-    def __init__(self, clock: Any) -> None:
+    def __init__(self, clock: Any, *, streams_turns: bool = False) -> None:
+        """One that `streams_turns` is read in batches while it is busy."""
         super().__init__()
         #: Fires once no process is left, which may be later than `closed`.
         self.ended: Latch[None] = Latch()
-        self._clock = clock
+        self._clock, self._streams_turns = clock, streams_turns
+        self._gatherer: Gatherer | None = None
+        self._outbox = Outbox()
         self._lines = LineFramer(MAX_MESSAGE_BYTES)
         self._stderr = b""
 
     def connectionMade(self) -> None:
-        write_promptly(self.transport.pipes[0])
-        read_fully(self.transport.pipes[1])
+        self._stdin, stdout = self.transport.pipes[0], self.transport.pipes[1]
+        write_promptly(self._stdin)
+        self._stdin.registerProducer(self, True)
+        most_per_read = read_fully(stdout)
+        if self._streams_turns:
+            self._gatherer = Gatherer(self._clock, stdout, most_per_read)
 
     def send(self, message: bytes) -> None:
-        if (stdin := self.transport.pipes.get(0)) and unsent_bytes(stdin) > MAX_UNREAD_BYTES:
+        if self.congested or self._outbox.size or len(message) > PIECE_BYTES:
+            self.send_parts([message], len(message))
+        elif not self.closed.fired:
+            self._write(message, b"\n")
+
+    def send_parts(self, parts: Iterable[bytes], size: int) -> None:
+        if self._outbox.size > MAX_UNREAD_BYTES:
             self.close(f"it has left over {MAX_UNREAD_BYTES >> 20} MiB of its input unread")
         if not self.closed.fired:
-            # JSON that a caller sent goes on as it came, and its line breaks would start new messages.
-            self.transport.writeSequence([message.replace(b"\n", b" ").replace(b"\r", b" "), b"\n"])
+            self._outbox.add(parts, size)
+            self._fill()
+
+    def resumeProducing(self) -> None:
+        super().resumeProducing()
+        self._fill()
+
+    def _fill(self) -> None:
+        while self._outbox.size and not self.congested:
+            piece = self._outbox.take()
+            self._write(bytes(piece.content), b"\n" if piece.is_last else b"")
+
+    def _write(self, text: bytes, ending: bytes) -> None:
+        if self._gatherer:
+            self._gatherer.on_send()
+        # JSON that a caller sent goes on as it came, and its line breaks would start new messages.
+        self._stdin.write(text.replace(b"\n", b" ").replace(b"\r", b" ") + ending)
 
     def close(self, reason: str = "it was stopped") -> None:
+        self._outbox = Outbox()
+        self._stdin.unregisterProducer()
         self.transport.closeStdin()
         self.transport.closeChildFD(keeper.LIFELINE)
         self.closed.fire(reason)
@@ -99,6 +131,8 @@ class Child(Channel, ProcessProtocol):
         except TooLong as error:
             self.close(str(error))
             return
+        if self._gatherer and data.endswith(b"\n"):
+            self._gatherer.on_read(len(data))
         for line in lines:
             if line and not self.closed.fired:
                 self.receiver(line)

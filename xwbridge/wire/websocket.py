@@ -1,7 +1,6 @@
 """WebSockets as channels, in both directions, on Autobahn."""
 
-from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from autobahn.twisted.websocket import (
@@ -27,14 +26,13 @@ from xwbridge.wire.dialling import (
 )
 from xwbridge.wire.framing import TooLong
 from xwbridge.wire.gather import Gatherer
-from xwbridge.wire.internals.sockets import unsent_bytes, write_promptly
+from xwbridge.wire.internals.sockets import read_fully, unsent_bytes, write_promptly
 from xwbridge.wire.internals.websocket import LeanServerWebSocket, LeanWebSocket, options_of
+from xwbridge.wire.outbox import PIECE_BYTES, Outbox
 from xwbridge.wire.stall import SocketChannel
 
 _USER_AGENT = f"xwbridge/{__version__}"
 PING_SECONDS = 30
-#: A longer message leaves in fragments, each framed and masked only when the socket has room for it.
-FRAGMENT_BYTES = 256 << 10
 _CONTINUATION, _TEXT = 0, 1
 _OPTIONS: dict[str, Any] = {
     "failByDrop": False,
@@ -52,39 +50,41 @@ class WebSocket(SocketChannel):
         super().__init__(clock, protocol.transport)
         self.on_pong: Callable[[], object] = lambda: None
         self._protocol = protocol
-        #: The arguments of `sendFrame`, from the first unsent fragment of a long message on.
-        self._frames: deque[tuple[int, memoryview, bool]] | None = None
+        #: It holds a long message, and all those behind it.
+        self._outbox: Outbox | None = None
         self.transport.registerProducer(self, True)
 
     def send(self, message: bytes) -> None:
         if not message.isascii():  # What an upstream said goes on as it came, but a bad byte ends a socket.
             message = json.as_utf8(message)
-        if not self._frames and len(message) <= FRAGMENT_BYTES:
+        if self._outbox or len(message) > PIECE_BYTES:
+            self.send_parts([message], len(message))
+        else:
             self._send_frame(_TEXT, message, True)
-        elif not self.closed.fired:
-            self._send_in_fragments(message)
-        if self.congested:
-            self._protocol.on_bulk(len(message))
+            if self.congested:
+                self._protocol.on_bulk(len(message))
+
+    def send_parts(self, parts: Iterable[bytes], size: int) -> None:
+        if not self.closed.fired:
+            self._outbox = self._outbox or Outbox()
+            self._outbox.add(parts, size)
+            self._fill()
+            if self.congested:
+                self._protocol.on_bulk(size)
 
     @property
     def backlog_bytes(self) -> int:
-        return unsent_bytes(self.transport) + sum(len(frame[1]) for frame in self._frames or ())
+        return unsent_bytes(self.transport) + (self._outbox.size if self._outbox else 0)
 
-    def _send_in_fragments(self, message: bytes) -> None:
-        self._frames = self._frames or deque()
-        for start in range(0, len(message), FRAGMENT_BYTES):
-            end = start + FRAGMENT_BYTES
-            opcode = _CONTINUATION if start else _TEXT
-            self._frames.append((opcode, memoryview(message)[start:end], end >= len(message)))
-        self._fill()
-
-    def _fill(self) -> None:
-        while self._frames and not self._full:
-            self._send_frame(*self._frames.popleft())
+    def _fill(self, *, regardless: bool = False) -> None:
+        while self._outbox and (regardless or not self._full):
+            content, is_first, is_last = self._outbox.take()
+            if not self._outbox.size:
+                self._outbox = None
+            self._send_frame(_TEXT if is_first else _CONTINUATION, content, is_last)
 
     def close(self, code: int = 1000) -> None:
-        while self._frames:
-            self._send_frame(*self._frames.popleft())
+        self._fill(regardless=True)
         if self._protocol.state == self._protocol.STATE_OPEN:
             self._protocol.sendCloseFrame(code=code)
 
@@ -99,7 +99,7 @@ class WebSocket(SocketChannel):
             self._caught_up()
 
     def stopProducing(self) -> None:
-        self._frames = None
+        self._outbox = None
 
     def _caught_up(self) -> None:
         super().resumeProducing()
@@ -197,13 +197,11 @@ class Acceptor:
 
 
 class _ClientProtocol(_Protocol, WebSocketClientProtocol):  # type: ignore[misc]
-    def __init__(self) -> None:
+    def __init__(self, streams_turns: bool) -> None:
         super().__init__()
+        self._streams_turns = streams_turns
+        self._gatherer: Gatherer | None = None
         self.opened: Deferred[WebSocket] = Deferred(lambda _: self.transport.abortConnection())
-
-    def connectionMade(self) -> None:
-        self._gatherer = Gatherer(self.factory.reactor, self.transport)
-        super().connectionMade()
 
     def connectionLost(self, reason: Any = None) -> None:
         if not self.opened.called and is_bad_certificate(reason):
@@ -214,16 +212,19 @@ class _ClientProtocol(_Protocol, WebSocketClientProtocol):  # type: ignore[misc]
         super().dataReceived(data)
         if self.state == self.STATE_CONNECTING and len(self.data) > MAX_HEAD_BYTES:
             self.transport.abortConnection()
-        elif self.channel and not self.inside_message:
+        elif self._gatherer and not self.inside_message:
             self._gatherer.on_read(len(data))
 
     def sendData(self, data: bytes, sync: bool = False, chopsize: int | None = None) -> None:
-        self._gatherer.on_send()
+        if self._gatherer:
+            self._gatherer.on_send()
         super().sendData(data)
 
     def onOpen(self) -> None:
         write_promptly(self.transport)
         self.transport.setTcpKeepAlive(True)
+        if self._streams_turns:
+            self._gatherer = Gatherer(self.factory.reactor, self.transport, read_fully(self.transport))
         self.channel = WebSocket(self.factory.reactor, self)
         self.opened.callback(self.channel)
 
@@ -236,12 +237,18 @@ class _ClientProtocol(_Protocol, WebSocketClientProtocol):  # type: ignore[misc]
 
 
 async def connect(
-    reactor: Any, url: str, headers: Mapping[str, str] | None = None, *, pings: bool = True
+    reactor: Any,
+    url: str,
+    headers: Mapping[str, str] | None = None,
+    *,
+    pings: bool = True,
+    streams_turns: bool = False,
 ) -> WebSocket:
     """Open a WebSocket, with no `Origin`, or raise `Disconnected`.
 
     Set the channel's `receiver` before awaiting anything else. With `pings`, a peer that stops
-    answering them is dropped; leave them off for one that does not read while it works.
+    answering them is dropped; leave them off for one that does not read while it works. One that
+    `streams_turns` is read in batches while it is busy.
     """
     factory = WebSocketClientFactory(url, reactor=reactor, headers=dict(headers or {}), useragent=_USER_AGENT)
     ping_seconds = PING_SECONDS if pings else 0
@@ -251,7 +258,7 @@ async def connect(
         autoPingTimeout=ping_seconds,
         **_OPTIONS,
     )
-    protocol = _ClientProtocol()
+    protocol = _ClientProtocol(streams_turns)
     vars(protocol).update(options_of(factory))
     factory.buildProtocol = lambda address: protocol  # type: ignore[method-assign,assignment]
     endpoint: Any = HostnameEndpoint(reactor, factory.host, factory.port, timeout=CONNECT_SECONDS)

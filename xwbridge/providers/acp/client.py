@@ -22,9 +22,9 @@ from xwbridge.providers.acp.messages import (
 from xwbridge.providers.acp.session import Session
 from xwbridge.providers.acp.turn import NOT_ANSWERED
 from xwbridge.providers.client import Client
-from xwbridge.wire import base64
 from xwbridge.wire.channel import Channel, Disconnected
 from xwbridge.wire.jsonrpc import Call, Handler, Peer, RpcError
+from xwbridge.wire.spliced import Base64
 
 _BAD_CREDENTIALS = re.compile(
     r"\b401\b|unauthori[sz]ed|authenticat|(invalid|incorrect) api.key|api.key (is missing|not valid)",
@@ -80,7 +80,7 @@ class AcpClient(Client):
             if server and session.lost_server:
                 await self._hand_over_again(session, task, server)
             await session.set_thinking(task.thinking)
-            await session.prompt(await self._blocks(task, progress), progress)
+            await session.prompt(self._blocks(task, progress), progress)
         except RpcError as error:
             raise self._failure(_reason(error), error.code in (AUTH_REQUIRED, 401)) from None
         except TaskFailed as error:
@@ -146,7 +146,7 @@ class AcpClient(Client):
                     f"The agent did not take the model {model} ({_reason(error)}), and used {used}."
                 )
 
-    async def _blocks(self, task: Task, progress: Progress) -> list[object]:
+    def _blocks(self, task: Task, progress: Progress) -> list[object]:
         # An agent takes a prompt that starts like this for a command of its own.
         text = f"Message:\n{task.prompt}" if re.match(r"\s*[/$]", task.prompt) else task.prompt
         images = [attachment for attachment in task.attachments if attachment.is_image]
@@ -155,8 +155,7 @@ class AcpClient(Client):
             images = []
         blocks: list[object] = [{"type": "text", "text": text}]
         for image in images:
-            data = await base64.encode(self._clock, image.content)
-            blocks.append({"type": "image", "mimeType": image.media_type, "data": data})
+            blocks.append({"type": "image", "mimeType": image.media_type, "data": Base64(image.content)})
         return blocks
 
     def _failure(self, reason: str, logged_out: bool) -> TaskFailed:

@@ -58,7 +58,9 @@ class Lines:
         if self.over_http:
             return Post(self._http, self._url, self.headers, _LONGEST_POST_SECONDS)
         # No pings: an adapter that is busy with a request reads nothing, pings included.
-        return await websocket.connect(self._reactor, self._url, self.headers, pings=False)
+        return await websocket.connect(
+            self._reactor, self._url, self.headers, pings=False, streams_turns=True
+        )
 
     async def call(
         self,

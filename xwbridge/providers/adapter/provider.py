@@ -4,7 +4,6 @@ import contextlib
 from functools import partial
 from typing import Any
 
-from msgspec import Raw
 from twisted.internet.defer import CancelledError, Deferred
 
 from xwbridge.agents.provider import Attachment, Outcome, Progress, Provider, Task, TaskFailed, TaskLost
@@ -16,10 +15,10 @@ from xwbridge.providers.adapter.relay import Relay
 from xwbridge.providers.adapter.shapes import SessionView, TaskResult, reason_in
 from xwbridge.providers.adapter.tools import Lender
 from xwbridge.storage.workers import Workers
-from xwbridge.wire import json
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.http import HttpClient
 from xwbridge.wire.jsonrpc import Empty
+from xwbridge.wire.spliced import Base64
 from xwbridge.wire.tasks import InlineAttachment, Routing, TaskParams, ToolServerParams
 from xwbridge.wire.waiting import spawn
 
@@ -160,5 +159,5 @@ class AdapterProvider(Provider):
 
 
 def _inline(file: Attachment) -> InlineAttachment:
-    content = Raw(json.encode(file.content))  # The encoder writes bytes as base64.
+    content: Any = Base64(file.content)
     return InlineAttachment(name=file.path, mime_type=file.media_type, content=content)

@@ -81,7 +81,7 @@ class CodexProvider(Provider):
         token = self.settings.token
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         try:
-            return await websocket.connect(self._reactor, self.settings.url, headers)
+            return await websocket.connect(self._reactor, self.settings.url, headers, streams_turns=True)
         except Disconnected as error:
             advice = (
                 "check that `codex app-server --listen` is running, and the provider's `url` and `token_env`"

@@ -21,10 +21,10 @@ from xwbridge.providers.codex import items, messages
 from xwbridge.providers.codex.turn import Turn
 from xwbridge.providers.programs import Program
 from xwbridge.providers.thinking import nearest_level
-from xwbridge.wire import base64
 from xwbridge.wire.channel import Channel, Disconnected
 from xwbridge.wire.jsonrpc import Call, Handler, Peer, RpcError
 from xwbridge.wire.process import Confinement
+from xwbridge.wire.spliced import Base64
 from xwbridge.wire.waiting import Latch
 
 CODEX = Program(
@@ -95,7 +95,7 @@ class CodexClient(Client):
         params = {
             "threadId": turn.thread_id,
             "clientUserMessageId": task.id,
-            "input": await _input(self._clock, task),
+            "input": _input(task),
             "model": model or None,
             "effort": nearest_level(task.thinking, self._efforts(model)),
         }
@@ -249,12 +249,9 @@ def _policy(server: ToolServer | None) -> dict[str, object]:
     return {"sandbox": "workspace-write", **asking, "config": config}
 
 
-async def _input(clock: Any, task: Task) -> list[object]:
+def _input(task: Task) -> list[object]:
     images = [
-        {
-            "type": "image",
-            "url": await base64.encode(clock, image.content, f"data:{image.media_type};base64,"),
-        }
+        {"type": "image", "url": Base64(image.content, f"data:{image.media_type};base64,")}
         for image in task.attachments
         if image.is_image
     ]

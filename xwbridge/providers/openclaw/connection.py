@@ -15,6 +15,7 @@ from xwbridge.providers.openclaw.shapes import Challenge, Fault, Frame, Hello, R
 from xwbridge.wire import json
 from xwbridge.wire.channel import Channel, Disconnected
 from xwbridge.wire.jsonrpc import INTERNAL_ERROR, NoAnswer, RpcError
+from xwbridge.wire.spliced import Spliced
 from xwbridge.wire.waiting import Latch
 
 T = TypeVar("T")
@@ -48,7 +49,7 @@ class Connection:
         self._waiting: dict[str, Deferred[Frame]] = {}
         self._answered_twice: set[str] = set()
         #: The requests that have had no answer yet, each with the waits that it has left.
-        self._unanswered: dict[str, tuple[bytes, Iterator[float]]] = {}
+        self._unanswered: dict[str, tuple[Spliced, Iterator[float]]] = {}
         self._last_id = 0
         self._heard_at = clock.seconds()
         channel.receiver = self._receive
@@ -78,9 +79,9 @@ class Connection:
             return fail(Disconnected(self.closed.value))
         self._last_id += 1
         name = str(self._last_id)
-        message = json.encode({"type": "req", "id": name, "method": method, "params": params})
+        message = Spliced({"type": "req", "id": name, "method": method, "params": params})
         # The gateway would close the socket, which every other session is using too.
-        if len(message) > (limit := self.hello.policy.max_payload):
+        if message.size > (limit := self.hello.policy.max_payload):
             reason = f"the request, attachments included, is over the gateway's limit of {limit >> 20} MiB"
             return fail(Refused(Fault("INVALID_REQUEST", reason)))
         self._waiting[name] = response = Deferred[Frame](lambda _: self._forget(name))
@@ -94,7 +95,7 @@ class Connection:
                 raise NoAnswer(f"no answer to {method} within {seconds:g} s")
 
             response.addTimeout(timeout, self._clock, expired)
-        self._channel.send(message)
+        message.send_to(self._channel)
         return response.addCallback(_payload_of, shape)
 
     def _receive(self, message: bytes) -> None:
@@ -126,7 +127,7 @@ class Connection:
 
     def _repeat(self, name: str) -> None:
         if name in self._unanswered:
-            self._channel.send(self._unanswered[name][0])
+            self._unanswered[name][0].send_to(self._channel)
 
     def _forget(self, name: str) -> None:
         self._waiting.pop(name, None)

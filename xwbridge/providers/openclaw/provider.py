@@ -90,7 +90,7 @@ class OpenClawProvider(Provider):
             self._reactor,
             label,
             # Ticks show that the gateway is alive.
-            lambda: websocket.connect(self._reactor, self.settings.url, pings=False),
+            lambda: websocket.connect(self._reactor, self.settings.url, pings=False, streams_turns=True),
             handshake.greet,
         )
         link.setServiceParent(self)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from xwbridge.agents.provider import Attachment, Task
+from xwbridge.wire.spliced import Base64
 
 _LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 # The gateway obeys a leading command such as `/new`, and `chat.send` these two anywhere in the text.
@@ -45,7 +46,7 @@ def _encoded(file: Attachment) -> dict[str, object]:
         "type": "image" if file.is_image else "file",
         "mimeType": file.media_type,
         "fileName": PurePath(file.path).name,
-        "content": file.content,  # The encoder writes bytes as base64.
+        "content": Base64(file.content),
     }
 
 

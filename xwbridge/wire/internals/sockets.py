@@ -8,7 +8,7 @@ from twisted.internet import main, process, tcp
 from twisted.protocols.policies import ProtocolWrapper
 
 _EVENTS_PER_PASS = 1024
-_PIPE_BYTES = 64 << 10
+_PIPE_BYTES, _SOCKET_BYTES = 64 << 10, 192 << 10
 _PROMPT = tcp.Connection, process.ProcessWriter
 
 
@@ -20,7 +20,8 @@ def write_promptly(transport: Any) -> None:
     """
     transport = _beneath_tls(transport)
     if isinstance(transport, _PROMPT) and type(transport.reactor).__name__ == "EPollReactor":
-        transport.__class__ = _prompt(type(transport), transport.reactor)
+        kind: Any = type(transport)
+        transport.__class__ = _prompt(kind, transport.reactor)
 
 
 @cache
@@ -46,17 +47,21 @@ def _prompt(kind: Any, reactor: Any) -> Any:
     return Prompt
 
 
-def read_fully(pipe: Any) -> None:
-    """Take all that a child's pipe holds in one pass. Twisted takes an eighth."""
+def read_fully(transport: Any) -> int:
+    """Take all that a child's pipe holds in one pass, or much of a socket's. Returns how much at most."""
+    if isinstance(socket := _beneath_tls(transport), tcp.Connection):
+        socket.bufferSize = _SOCKET_BYTES
+        return _SOCKET_BYTES
 
     def read() -> object:
         try:
-            data = os.read(pipe.fd, _PIPE_BYTES)
+            data = os.read(transport.fd, _PIPE_BYTES)
         except BlockingIOError:
             return None
-        return pipe.dataReceived(data) if data else main.CONNECTION_DONE
+        return transport.dataReceived(data) if data else main.CONNECTION_DONE
 
-    pipe.doRead = read
+    transport.doRead = read
+    return _PIPE_BYTES
 
 
 def unsent_bytes(transport: Any) -> int:

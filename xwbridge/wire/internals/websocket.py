@@ -70,6 +70,7 @@ class LeanWebSocket:
     Give it the attributes that `options_of` lists.
     """
 
+    channel: Any
     log = _Unlogged()
     # Autobahn copies these from the factory, and pretty-prints them, for each connection.
     CONFIG_ATTRS: tuple[str, ...] = ()

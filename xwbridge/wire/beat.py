@@ -1,0 +1,60 @@
+"""The beat on which merged text is released, and busy upstreams are read just before."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+#: It leaves room, within the 50 ms for which text may be merged, for the read and the commit.
+BEAT_SECONDS = 0.045
+
+Action = Callable[[], object]
+
+
+class _Due(dict[Action, None]):
+    def run(self) -> None:
+        actions = tuple(self)
+        self.clear()
+        for action in actions:
+            action()
+
+
+class Beat:
+    """One timer for all streams, so that they also share one wake-up and one commit."""
+
+    def __init__(self, clock: Any) -> None:
+        #: Whoever waits for a turn's first text. Meanwhile no upstream is left unread for a whole beat.
+        self.impatient: set[object] = set()
+        self._clock = clock
+        self._reads, self._releases, self._hurried = _Due(), _Due(), _Due()
+        self._is_set = False
+
+    def read(self, resume: Action) -> None:
+        self._reads[resume] = None
+        if not self._is_set:
+            self._set()
+
+    def release(self, flush: Action) -> None:
+        self._releases[flush] = None
+        if not self._is_set:
+            self._set()
+
+    def release_at_once(self, flush: Action) -> None:
+        """As soon as the input that has already arrived is dealt with."""
+        if not self._hurried:
+            self._clock.callLater(0, self._hurried.run)
+        self._hurried[flush] = None
+
+    def _set(self) -> None:
+        self._is_set = True
+        self._clock.callLater(BEAT_SECONDS, self._strike)
+
+    def _strike(self) -> None:
+        self._is_set = False
+        if self._reads:
+            self._reads.run()
+            self._clock.callLater(0, self._releases.run)  # The reactor polls once in between.
+        else:
+            self._releases.run()
+
+
+beat_of = cache(Beat)
