@@ -6,12 +6,14 @@ The two sides number their requests independently, and `jsonrpc` is optional (Co
 
 from collections.abc import Callable, Coroutine, Mapping
 from contextvars import copy_context
+from inspect import isawaitable
 from types import CoroutineType, MappingProxyType
 from typing import Any, TypeVar
 
 from msgspec import UNSET, Raw, Struct, UnsetType
 from twisted.internet.defer import CancelledError, Deferred, fail
 from twisted.internet.interfaces import IReactorTime
+from twisted.internet.task import deferLater
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
@@ -30,6 +32,7 @@ INTERNAL_ERROR = -32603
 TOO_MANY_REQUESTS = -32005
 
 MAX_OPEN_REQUESTS = 2048
+_LONG_PARAMS_BYTES = 16 << 20
 
 log = Logger()
 
@@ -269,3 +272,15 @@ class ServingPeer(Peer):
 
     def unreadable(self, message: bytes, request_id: RequestId, error: RpcError) -> None:
         self.refuse(request_id, error)
+
+    def _dispatch(self, call: Call, method: str, params: Raw) -> object:
+        if len(params) > _LONG_PARAMS_BYTES:
+            return self._dispatch_soon(call, method, params)
+        return Peer._dispatch(self, call, method, params)
+
+    async def _dispatch_soon(self, call: Call, method: str, params: Raw) -> object:
+        """Reading them takes as long again as reading the frame did, so others get a turn first."""
+        await deferLater(self._clock, 0.001)
+        result = Peer._dispatch(self, call, method, params)
+        del params  # The request may stay open for hours.
+        return await result if isawaitable(result) else result
