@@ -1,5 +1,6 @@
 """Writes sessions, turns and updates, in group commits."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,17 +43,17 @@ class Journal:
 
     def _commit(self, batch: list[Sequence[Write]]) -> Deferred[Any]:
         self._backlog = 0
-        return Deferred.fromCoroutine(self._insist(batch)).addErrback(_as_storage_failure)
+        if self._database.shared:
+            return Deferred.fromCoroutine(self._insist(batch)).addErrback(_as_storage_failure)
+        return self._database.write(_write_txn, self._cluster, batch).addErrback(_as_storage_failure)
 
     async def _insist(self, batch: list[Sequence[Write]]) -> None:
-        """A server comes back from a restart, and the turns can wait for that. A full disk stays full."""
+        """A server comes back from a restart, and the turns can wait for that."""
         deadline = self._clock.seconds() + OUTAGE_SECONDS
         while True:
             try:
                 return await self._database.write(_write_txn, self._cluster, batch)
             except StorageFailure as error:
-                if not self._database.shared:
-                    raise
                 if isinstance(error, Deposed) or self._clock.seconds() >= deadline:
                     # Cut off this long, we may have been replaced without hearing of it. The turns
                     # must be let go of before they see this failure, or they would cancel upstream.
@@ -72,17 +73,17 @@ def _as_storage_failure(failure: Failure) -> Failure:
 def _write_txn(connection: Connection, cluster: Cluster, batch: list[Sequence[Write]]) -> None:
     cluster.fence(connection)
     latest_states: dict[int, bulk.Row] = {}
-    new_rows: dict[Table, list[bulk.Row]] = {}
+    new_rows: dict[Table, list[bulk.Row]] = defaultdict(list)
     for writes in batch:
         for table, row in writes:
             if table is sessions:
                 latest_states[row[0]] = row
             else:
-                new_rows.setdefault(table, []).append(row)
+                new_rows[table].append(row)
     # Closed ones go first, to free their ids.
     closed = [row for row in latest_states.values() if row[_ID] is None]
-    bulk.insert(connection, sessions, closed, replace=True)
     still_open = [row for row in latest_states.values() if row[_ID] is not None]
+    bulk.insert(connection, sessions, closed, replace=True)
     bulk.insert(connection, sessions, still_open, replace=("busy", "updated_at", "state"))
     for table, rows in new_rows.items():
         # A commit whose outcome was unknown is sent again.

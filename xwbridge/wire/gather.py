@@ -5,7 +5,7 @@ from typing import Any
 from xwbridge.wire.beat import beat_of
 
 #: Pauses begin after this many reads in a row that came this quickly, or held this much.
-_BUSY_READS, _QUICK_SECONDS, _BATCH_BYTES = 8, 0.0015, 2048
+_BUSY_READS, _QUICK_SECONDS, _BATCH_BYTES = 32, 0.0015, 2048
 #: For this long after a request, its answer may be about to come, so pauses are short.
 _EXPECTANT_SECONDS, _SHORT_PAUSE_SECONDS = 0.1, 0.003
 

@@ -143,7 +143,8 @@ class Peer:
         if self.channel.closed.fired:
             return fail(Disconnected(self.channel.closed.value))
         self.last_id = number = self.last_id + 1
-        self._waiting[number] = response = Deferred[Frame](lambda _: self._forget(number))
+        response: Deferred[Frame] = Deferred(lambda _: self._forget(number))
+        self._waiting[number] = response
         if timeout is not None:
 
             def expired(outcome: object, seconds: float) -> Failure:
