@@ -6,15 +6,15 @@ from xwbridge.wire.beat import beat_of
 
 #: Pauses begin after this many reads in a row that came this quickly, or held this much.
 _BUSY_READS, _QUICK_SECONDS, _BATCH_BYTES = 32, 0.0015, 2048
-#: For this long after a request, its answer may be about to come, so pauses are short.
-_EXPECTANT_SECONDS, _SHORT_PAUSE_SECONDS = 0.1, 0.003
+#: While a turn's first text may be about to come. Otherwise a pause lasts until the beat.
+_SHORT_PAUSE_SECONDS = 0.003
 
 
 class Gatherer:
     def __init__(self, clock: Any, transport: Any, most_per_read: int) -> None:
         self._clock, self._transport, self._beat = clock, transport, beat_of(clock)
         self._most_per_read = most_per_read
-        self._last_read = self._last_sent = 0.0
+        self._last_read = 0.0
         self._busy_reads = 0
         self._paused = False
 
@@ -27,14 +27,14 @@ class Gatherer:
         if self._busy_reads >= _BUSY_READS:
             self._paused = True
             self._transport.pauseProducing()
-            if self._beat.impatient or now - self._last_sent < _EXPECTANT_SECONDS:
+            if self._beat.impatient:
                 self._clock.callLater(_SHORT_PAUSE_SECONDS, self._read_on)
             else:
                 self._beat.read(self._read_on)
 
     def on_send(self) -> None:
         """Requests and answers that take turns are never held up, however quick they are."""
-        self._last_sent, self._busy_reads = self._clock.seconds(), 0
+        self._busy_reads = 0
         self._read_on()
 
     def _read_on(self) -> None:

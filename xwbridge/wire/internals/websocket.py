@@ -12,6 +12,7 @@ from websockets.speedups import apply_mask
 from xwbridge.wire.channel import SMALL_MESSAGE_BYTES
 
 _CONTROL_OPCODES = frozenset(range(8, 16))
+_OPEN = WebSocketProtocol.STATE_OPEN
 _MAX_CONTROL_BYTES = 125
 _LONG_READ_BYTES = 2048
 #: How long the other side may take to hang up, once the WebSocket has ended.
@@ -80,7 +81,7 @@ class LeanWebSocket:
 
     def dataReceived(self: Any, data: bytes) -> None:
         self.data += data
-        if len(data) < _LONG_READ_BYTES or self.state != self.STATE_OPEN:
+        if len(data) < _LONG_READ_BYTES or self.state != _OPEN:
             self.consumeData()
         else:  # The parser slices twice for each frame, which would copy all the frames behind it.
             self.data = memoryview(self.data)
@@ -94,13 +95,18 @@ class LeanWebSocket:
     # a streaming interface, and their size limit would apply to what we send as well.
 
     def onFrameBegin(self: Any) -> None:
-        if self.current_frame.opcode in _CONTROL_OPCODES:
+        frame, data = self.current_frame, self.data
+        if frame.opcode in _CONTROL_OPCODES:
             WebSocketProtocol.onFrameBegin(self)
-            return
-        if not self.inside_message:
-            self.inside_message, self._message = True, BytesIO()
-        if self._message.tell() + self.current_frame.length > self.max_message_bytes and not self.failedByMe:
-            self.message_too_long()
+        elif frame.fin and not self.inside_message and len(data) >= frame.length <= self.max_message_bytes:
+            # A whole message has arrived, as it mostly has. That spares the parser a second round.
+            self.data = data[frame.length :]
+            self._end_frame(bytes(self.current_frame_masker.process(data[: frame.length])))
+        else:
+            if not self.inside_message:
+                self.inside_message, self._message = True, BytesIO()
+            if self._message.tell() + frame.length > self.max_message_bytes and not self.failedByMe:
+                self.message_too_long()
 
     def onFrameData(self: Any, payload: bytes) -> None:
         if self.current_frame.opcode in _CONTROL_OPCODES:
@@ -114,14 +120,19 @@ class LeanWebSocket:
     def onFrameEnd(self: Any) -> None:
         if self.current_frame.opcode in _CONTROL_OPCODES:
             WebSocketProtocol.onFrameEnd(self)
-            return
-        is_last, self.current_frame = self.current_frame.fin, None
+        elif self.current_frame.fin:
+            message, self._message, self.inside_message = self._message.getvalue(), None, False
+            self._end_frame(message)
+        else:
+            self._end_frame(None)
+
+    def _end_frame(self: Any, message: bytes | None) -> None:
+        self.current_frame = None
         if self.autoPingTimeoutCall:
             self._cancelAutoPingTimeoutCall()  # Any traffic shows that the other side is alive.
-        if is_last:
-            message, self._message, self.inside_message = self._message.getvalue(), None, False
-            if self.state == self.STATE_OPEN:  # Or a revoked key could ask on, unanswered, while we close.
-                self.channel.receiver(message)
+        # Or a revoked key could ask on, unanswered, while we close.
+        if message is not None and self.state == _OPEN:
+            self.channel.receiver(message)
 
     # Autobahn waits for ever for a server that has said goodbye to hang up, and for TLS or unread
     # output to let go of a connection that it closes itself.
