@@ -39,6 +39,8 @@ class Row:
     unit: str
     others: dict[str, float]
     target: float | None = None
+    #: What the libraries and the disk take for it, with none of the product's logic.
+    floor: float | None = None
 
 
 def limited(workload: str, size: str, ours: float, unit: str, limit: float) -> Row:
@@ -93,6 +95,14 @@ def upstream(name: str) -> Iterator[int]:
     """The port on which that module plays what lies behind the daemon."""
     with serving(port := free_port(), module(name, "upstream", "--port", port)):
         yield port
+
+
+@contextlib.contextmanager
+def floor_relay(directory: Path, upstream: int | str) -> Iterator[tuple[int, int]]:
+    """Its port and process id."""
+    directory.mkdir()
+    with serving(port := free_port(), module("floor_relay", port, upstream, directory)) as pid:
+        yield port, pid
 
 
 def adapter_at(port: int) -> dict[str, object]:

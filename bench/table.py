@@ -6,8 +6,8 @@ from statistics import median
 
 from bench.harness import Row
 
-_HEADINGS = ("Workload", "Size", "Ours", "Compared with", "Ratio", "Target", "Met")
-_IS_NUMBER = (False, False, True, False, True, True, False)
+_HEADINGS = ("Workload", "Size", "Ours", "Compared with", "Ratio", "Target", "Met", "Floor")
+_IS_NUMBER = (False, False, True, False, True, True, False, True)
 
 
 def render(rows: Iterable[Row]) -> str:
@@ -34,6 +34,7 @@ def _cells(rounds: list[Row]) -> tuple[str, ...]:
         f"{ratio:.2f}",
         "" if row.target is None else f"{row.target:.2f}",
         "" if row.target is None else "yes" if ratio <= row.target else "**no**",
+        "" if row.floor is None else f"{median(each.floor for each in rounds) / others[0][0]:.2f}",
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from bench.clients import Direct, daemon_with, sockets_to, stand_in, stream_turn
-from bench.harness import CPU, NODE, PEERS, Row, Run, cpu_us, peer, upstream
+from bench.harness import CPU, NODE, PEERS, Row, Run, cpu_us, floor_relay, peer, upstream
 from bench.relay_load import token_text
 from bench.stdio_server import COMMAND
 from tests.support import free_port, openclaw
@@ -32,14 +32,18 @@ _RELAYS: dict[str, Callable[[int], list[object]]] = {
 }
 
 
-async def our_cost(daemon: Daemon, turns: int, count: int, pause: float) -> float:
+async def bridge_cost(port: int, pid: int, turns: int, count: int, pause: float) -> float:
     async def stream(count: int, pause: float) -> int:
         await asyncio.gather(*(stream_turn(socket, count, pause) for socket in sockets))
         return turns * count
 
-    async with sockets_to(daemon.port, turns) as sockets:
+    async with sockets_to(port, turns) as sockets:
         await stream(50, 0)
-        return await cpu_us([daemon.process.pid], stream(count, pause))
+        return await cpu_us([pid], stream(count, pause))
+
+
+async def our_cost(daemon: Daemon, turns: int, count: int, pause: float) -> float:
+    return await bridge_cost(daemon.port, daemon.process.pid, turns, count, pause)
 
 
 async def relay_cost(protocol: str, port: int, pid: int, turns: int, count: int, pause: float) -> float:
@@ -66,10 +70,14 @@ async def from_a_child(run: Run, protocol: str, sizes: list[int]) -> AsyncIterat
             name: (port := free_port(), stack.enter_context(peer(run, port, command(port))))
             for name, command in _RELAYS.items()
         }
+        # It speaks only ACP, whose deltas cost it no more than Codex's would.
+        floor_at = stack.enter_context(floor_relay(run.directory / f"floor-{protocol}", "acp"))
         for pace, shape in PACES.items():
             for turns in sizes if run.wants(workload := f"{protocol}_{pace}") else ():
                 others = {name: await relay_cost(protocol, *at, turns, *shape) for name, at in relays.items()}
-                yield Row(workload, f"{turns} turns", await our_cost(daemon, turns, *shape), CPU, others, 0.5)
+                floor = await bridge_cost(*floor_at, turns, *shape)
+                ours = await our_cost(daemon, turns, *shape)
+                yield Row(workload, f"{turns} turns", ours, CPU, others, 0.5, floor)
 
 
 async def from_openclaw(run: Run, sizes: list[int]) -> AsyncIterator[Row]:

@@ -21,6 +21,7 @@ Timed = Callable[[int], Awaitable[float]]
 
 LIMITS_MS = {"added_to_call": {50: 1, 99: 5}, "added_to_first_text": {50: 5, 99: 20}}
 WORKLOADS = list(LIMITS_MS)
+ROUNDS = 3
 SECONDS = 2.5
 CLIENTS = 32
 

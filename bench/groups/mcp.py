@@ -5,7 +5,7 @@ import secrets
 import shlex
 from collections.abc import AsyncIterator, Callable
 
-from bench.harness import CPU, NODE, PEERS, Row, Run, api_at, cpu_us, peer
+from bench.harness import CPU, NODE, PEERS, Row, Run, api_at, cpu_us, module, peer, serving
 from bench.stdio_server import COMMAND
 from bench.tool_load import repeat
 from tests.support import free_port
@@ -57,8 +57,10 @@ async def measure(run: Run) -> AsyncIterator[Row]:
     for name, command in _GATEWAYS.items():
         with peer(run, port := free_port(), command(port), **_SECRETS) as pid:
             theirs[name] = await costs(port, pid, "/mcp", "echo", sizes)
+    with serving(port := free_port(), module("floor_mcp", port)) as pid:
+        floor = await costs(port, pid, "/", "echo", sizes)
     with Daemon(run.directory, mcp_servers={"local": {"command": COMMAND}}) as daemon:
         ours = await costs(daemon.port, daemon.process.pid, "/~mcp", "local__echo", sizes)
     for index, clients in enumerate(sizes):
         others = {name: each[index] for name, each in theirs.items()}
-        yield Row("mcp_stdio_call", f"{clients} at once", ours[index], CPU, others, 0.5)
+        yield Row("mcp_stdio_call", f"{clients} at once", ours[index], CPU, others, 0.5, floor[index])

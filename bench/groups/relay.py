@@ -7,6 +7,7 @@ from bench.harness import (
     Row,
     Run,
     adapter_at,
+    floor_relay,
     json_lines,
     limited,
     memory_mib,
@@ -29,6 +30,7 @@ TARGETS = {
     "capabilities_http": 0.35,
 }
 WORKLOADS = [*TARGETS, "relay_memory"]
+FLOORED = ("short_turn", "paced_delta", "burst_delta")
 ROUNDS = 3
 PEAK_MIB = 150
 
@@ -48,7 +50,11 @@ async def measure(run: Run) -> AsyncIterator[Row]:
     options = "--token", APP_KEY, "--only", *names
     with upstream("relay_load") as port:
         baseline = drive_baseline("relay_load", port, *options)
+        floors = {}
+        if floored := [name for name in names if name in FLOORED]:
+            with floor_relay(run.directory / "floor", port) as at:
+                floors = drive("relay_load", *at, "--token", APP_KEY, "--only", *floored)
         with Daemon(run.directory, providers=adapter_at(port)) as daemon:
             for name, cost in drive("relay_load", daemon.port, daemon.process.pid, *options).items():
-                yield Row(name, "", cost, CPU, {"baseline": baseline[name]}, TARGETS[name])
+                yield Row(name, "", cost, CPU, {"baseline": baseline[name]}, TARGETS[name], floors.get(name))
             yield limited("relay_memory", "", memory_mib(daemon.process.pid, "VmHWM"), "MiB", PEAK_MIB)

@@ -1,6 +1,7 @@
 """The reactor's loop and its transports: sockets, and the pipes of child processes."""
 
 import os
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -43,6 +44,9 @@ def _prompt(kind: Any, reactor: Any) -> Any:
                 unflushed.add(self)
                 if len(self.dataBuffer) + self._tempDataLen > self.bufferSize:
                     self._maybePauseProducer()
+
+        def writeSequence(self, pieces: Iterable[bytes]) -> None:
+            self.write(b"".join(pieces))
 
     return Prompt
 
