@@ -11,7 +11,7 @@ from functools import partial
 from websockets.asyncio.client import ClientConnection
 
 from bench.clients import sockets_to, stream_turn
-from bench.harness import Api, Row, Run, adapter_at, api_at, elapsed_ms, limited, percentile, upstream
+from bench.harness import Api, Row, Run, adapter_at, api_at, elapsed_ms, floor_relay, percentile, upstream
 from bench.tool_load import http_tool, repeat
 from tests.support.daemon import Daemon
 from tests.support.htbp import Client, allow
@@ -42,15 +42,21 @@ async def arrivals(work: Timed, rate: float) -> list[float]:
         gc.enable()
 
 
-async def compare(run: Run, workload: str, ours: Timed, direct: Timed) -> list[Row]:
+async def compare(
+    run: Run, workload: str, ours: Timed, direct: Timed, floor: Timed | None = None
+) -> list[Row]:
     await repeat(ours, 0.5, CLIENTS)
     await repeat(direct, 0.2, CLIENTS)
     full, rows = await repeat(ours, 1, CLIENTS), []
     for share in sorted(set(run.sizes(0.1, 0.5))):
-        through, without = await arrivals(ours, full * share), await arrivals(direct, full * share)
+        without, *through = [await arrivals(way, full * share) for way in (direct, ours, floor) if way]
         for rank, limit in LIMITS_MS[workload].items():
-            added = percentile(through, rank / 100) - percentile(without, rank / 100)
-            rows.append(limited(workload, f"p{rank} at {share:.0%} load", added, "ms", limit))
+            added, *least = (
+                percentile(each, rank / 100) - percentile(without, rank / 100) for each in through
+            )
+            rows.append(
+                Row(workload, f"p{rank} at {share:.0%} load", added, "ms", {"limit": limit}, 1, *least)
+            )
     return rows
 
 
@@ -82,8 +88,15 @@ async def measure(run: Run) -> AsyncIterator[Row]:
         with (
             upstream("relay_load") as port,
             Daemon(run.directory / name, providers=adapter_at(port)) as daemon,
+            floor_relay(run.directory / "floor", port) as (floor_port, _),
         ):
-            async with sockets_to(daemon.port, 500) as ours, sockets_to(port, 500) as direct:
-                rows += await compare(run, name, partial(first_text, ours), partial(first_text, direct))
+            async with (
+                sockets_to(daemon.port, 500) as ours,
+                sockets_to(port, 500) as direct,
+                sockets_to(floor_port, 500) as floor,
+            ):
+                rows += await compare(
+                    run, name, *(partial(first_text, idle) for idle in (ours, direct, floor))
+                )
     for row in rows:
         yield row

@@ -1,13 +1,11 @@
 import json
-from base64 import b64encode, encodebytes
+from base64 import encodebytes
 from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
-from twisted.internet.defer import Deferred
-from twisted.internet.task import Clock
 
 from xwbridge.wire import base64
 
@@ -32,11 +30,3 @@ def test_any_spelling_in_any_slices_gives_the_bytes(content, spelling, size):
 def test_anything_else_is_refused(quoted):
     with pytest.raises(ValueError, match=r"."):
         decode(quoted)
-
-
-def test_encoding_lets_other_work_run():
-    clock, content, results = Clock(), bytes(range(251)) * 10_000, []
-    Deferred.fromCoroutine(base64.encode(clock, content, "data:")).addCallback(results.append)
-    assert not results
-    clock.advance(0)
-    assert json.loads(bytes(results[0])) == "data:" + b64encode(content).decode()

@@ -2,53 +2,69 @@ import pytest
 from twisted.internet.task import Clock
 from twisted.internet.testing import StringTransport
 
-from xwbridge.wire.gather import BEAT_SECONDS, Gatherer
+from xwbridge.wire.beat import BEAT_SECONDS, beat_of
+from xwbridge.wire.gather import Gatherer
+
+MOST_PER_READ = 64 << 10
+
+
+class Upstream:
+    def __init__(self):
+        self.clock, self.transport = Clock(), StringTransport()
+        self.clock.advance(1)
+        self.gatherer, self.beat = Gatherer(self.clock, self.transport, MOST_PER_READ), beat_of(self.clock)
+
+    @property
+    def paused(self):
+        return self.transport.producerState == "paused"
+
+    def read_until_paused(self, apart=0.0001, size=100, before_each=lambda: None):
+        for _ in range(100):
+            self.clock.advance(apart)
+            before_each()
+            self.gatherer.on_read(size)
+            if self.paused:
+                return True
+        return False
 
 
 @pytest.fixture
-def clock():
-    (clock := Clock()).advance(1000 * BEAT_SECONDS)
-    return clock
+def upstream():
+    return Upstream()
 
 
-@pytest.fixture
-def transport():
-    return StringTransport()
+def test_one_stream_at_a_models_pace_is_never_held_up(upstream):
+    assert not upstream.read_until_paused(apart=0.005)
 
 
-@pytest.fixture
-def gatherer(clock, transport):
-    return Gatherer(clock, transport)
+def test_quick_answers_to_our_requests_are_never_held_up(upstream):
+    assert not upstream.read_until_paused(before_each=upstream.gatherer.on_send)
 
 
-def read_until_paused(clock, gatherer, transport, apart=0.0001):
-    for _ in range(100):
-        clock.advance(apart)
-        gatherer.on_read(100)
-        if transport.producerState == "paused":
-            return True
-    return False
+def test_a_sender_that_would_fill_the_pipe_is_never_held_up(upstream):
+    assert not upstream.read_until_paused(size=MOST_PER_READ)
 
 
-def test_one_stream_at_a_models_pace_is_never_held_up(clock, gatherer, transport):
-    assert not read_until_paused(clock, gatherer, transport, apart=0.005)
+def test_a_busy_upstream_is_read_on_each_beat_before_text_is_released(upstream):
+    assert upstream.read_until_paused()
+    for _ in range(3):
+        was_paused = []
+        upstream.beat.release(lambda was_paused=was_paused: was_paused.append(upstream.paused))
+        upstream.clock.advance(BEAT_SECONDS * 0.9)
+        assert (upstream.paused, was_paused) == (True, [])
+        upstream.clock.advance(BEAT_SECONDS * 0.11)
+        assert was_paused == [False]
+        upstream.gatherer.on_read(10_000)
 
 
-def test_a_busy_socket_is_read_just_ahead_of_each_half_beat(clock, gatherer, transport):
-    assert read_until_paused(clock, gatherer, transport)
-    for half_beats in (2001, 2002, 2003):
-        (resume,) = clock.getDelayedCalls()
-        assert 0 < half_beats * BEAT_SECONDS / 2 - resume.getTime() < 0.003
-        clock.advance(resume.getTime() - clock.seconds())
-        assert transport.producerState == "producing"
-        clock.advance(0.003)
-        gatherer.on_read(10_000)
+def test_a_request_ends_a_pause(upstream):
+    assert upstream.read_until_paused()
+    upstream.gatherer.on_send()
+    assert not upstream.paused
 
 
-def test_a_request_ends_a_long_pause_and_keeps_the_next_ones_short(clock, gatherer, transport):
-    assert read_until_paused(clock, gatherer, transport)
-    gatherer.on_send()
-    assert transport.producerState == "producing"
-    assert read_until_paused(clock, gatherer, transport)
-    clock.advance(0.003)
-    assert transport.producerState == "producing"
+def test_pauses_are_short_while_a_first_text_is_awaited(upstream):
+    upstream.beat.impatient.add("a turn")
+    assert upstream.read_until_paused()
+    upstream.clock.advance(0.003)
+    assert not upstream.paused

@@ -57,7 +57,9 @@ def _insert(dialect: Dialect, table: Table, count: int, replace: bool | tuple[st
     quote = dialect.identifier_preparer.quote
     names = [quote(column.name) for column in table.columns]
     row = f"({', '.join([_marker(dialect)] * len(names))})"
-    statement = f"INSERT INTO {quote(table.name)} ({', '.join(names)}) VALUES {', '.join([row] * count)}"
+    # A failure undoes the whole transaction, so SQLite need not copy each page to undo this statement.
+    verb = "INSERT OR FAIL" if dialect.name == "sqlite" else "INSERT"
+    statement = f"{verb} INTO {quote(table.name)} ({', '.join(names)}) VALUES {', '.join([row] * count)}"
     if replace:
         keys = [quote(column.name) for column in table.primary_key]
         others = [name for name in names if name not in keys]
