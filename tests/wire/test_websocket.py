@@ -257,3 +257,23 @@ def test_a_long_answer_arrives_whole_over_tls(tmp_path):
             ask_for_a_long_answer_and_then_another(client)
     finally:
         daemon.__exit__()
+
+
+@pytest_twisted.ensureDeferred
+async def test_messages_arrive_whole_however_reads_and_fragments_cut_them(mute):
+    (ours, theirs), received = await mute(), DeferredQueue()
+    ours.receiver = received.put
+    frames = [
+        Frame(Opcode.TEXT, b"whole"),
+        Frame(Opcode.TEXT, b""),
+        Frame(Opcode.TEXT, b"in ", fin=False),
+        Frame(Opcode.PING, b"between"),
+        Frame(Opcode.CONT, b"two"),
+        Frame(Opcode.TEXT, b"x" * 3000),
+    ]
+    stream = b"".join(frame.serialize(mask=False) for frame in frames)
+    for cut in (*range(40), len(stream) - 1):
+        for part in (stream[:cut], stream[cut:]):
+            theirs.sendall(part)
+            await deferLater(reactor, 0.001)
+        assert [await received.get() for _ in range(4)] == [b"whole", b"", b"in two", b"x" * 3000]

@@ -1,6 +1,6 @@
 """Passes a request to the replica that owns its session, and its updates and answer back.
 
-A client's connection gets a channel of its own to each such replica, which opens with a `Visitor` and then
+A client's connection gets a channel of its own to each such replica, which opens with who it is and then
 carries the app's protocol. It lasts as long as the connection, since events may follow an answer.
 """
 
@@ -14,9 +14,9 @@ from msgspec import Raw, Struct
 from twisted.internet.task import deferLater
 
 from xwbridge.access.keys import Key
-from xwbridge.access.scopes import Scope, Scopes
 from xwbridge.agents.ownership import Elsewhere
 from xwbridge.app.peer import EXECUTION_FAILED, AppPeer, peer_of
+from xwbridge.app.visitor import Visitor
 from xwbridge.observe import audit
 from xwbridge.storage.cluster import Cluster
 from xwbridge.storage.news import FRESH_SECONDS
@@ -34,14 +34,10 @@ _RETRY_SECONDS = 0.5
 _LOST = "The replica that ran this went away. Attach, or repeat it with the same `clientRequestId`."
 
 
-class Visitor(Struct):
-    """Who called. The first replica has checked the key, and closes the channel if that changes."""
+class _Opening(Struct):
+    """The first replica closes the channel if the visitor's key changes."""
 
-    key_id: str
-    owner: str
-    scopes: tuple[Scope, ...]
-    base_url: str
-    request_id: str
+    visitor: Visitor
     notifies: bool
 
 
@@ -107,10 +103,9 @@ class Forwarder:
 
     def _accept(self, channel: Channel) -> None:
         def greet(message: bytes) -> None:
-            visitor = json.decode(message, Visitor)
-            key = Key(visitor.key_id, visitor.owner, Scopes(visitor.scopes))
-            channel.notifies = visitor.notifies
-            peer = AppPeer(self._clock, self._methods, channel, key, lambda: visitor.base_url)
+            opening = json.decode(message, _Opening)
+            visitor, channel.notifies = opening.visitor, opening.notifies
+            peer = AppPeer(self._clock, self._methods, channel, visitor.key(), lambda: visitor.base_url)
             channel.receiver = partial(audit.on_behalf_of, visitor.request_id, peer.receive)
 
         channel.receiver = greet
@@ -121,8 +116,7 @@ class _Relay(Peer):
         super().__init__(clock, channel)
         self._client = client.channel
         self._paused = False
-        who = client.key.id, client.key.owner, client.key.scopes.listed
-        channel.send(json.encode(Visitor(*who, client.base_url(), audit.request_id(), self._client.notifies)))
+        channel.send(json.encode(_Opening(Visitor.of(client.key, client.base_url()), self._client.notifies)))
 
     async def forward(self, method: str, params: Raw) -> Raw:
         # The owner bounds a turn's time, and the channel closes if the owner is lost.

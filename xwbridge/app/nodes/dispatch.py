@@ -4,13 +4,12 @@ from typing import get_args
 
 from msgspec import Raw, Struct
 
-from xwbridge.access.keys import Key
-from xwbridge.access.scopes import Scope, Scopes
 from xwbridge.agents.ownership import Elsewhere
 from xwbridge.agents.session import Refused
 from xwbridge.agents.sessions import Sessions
 from xwbridge.app.nodes.desk import Desk
 from xwbridge.app.nodes.shapes import MAX_WAIT_SECONDS, Order
+from xwbridge.app.visitor import Visitor
 from xwbridge.observe import audit
 from xwbridge.tree.commands import Call
 from xwbridge.tree.errors import Code, HtbpError, NotDispatched, parse
@@ -30,12 +29,7 @@ class _Forwarded(Struct):
     provider_id: str
     shape: str
     order: Raw
-    key_id: str
-    owner: str
-    scopes: tuple[Scope, ...]
-    base_url: str
-    request_id: str
-    via: str
+    visitor: Visitor
 
 
 class Dispatcher:
@@ -51,23 +45,16 @@ class Dispatcher:
             replica = elsewhere.replica
         if isinstance(call.key, OverseenKey):  # Its task must stay with the turn that can cancel it.
             raise NotDispatched(_MOVING)
-        key, entry = call.key, audit.current.get() or audit.Entry("", "")
-        sent = _Forwarded(
-            provider_id,
-            type(order).__name__,
-            Raw(json.encode(order)),
-            key.id,
-            key.owner,
-            key.scopes.listed,
-            call.base_url(),
-            entry.request_id,
-            entry.via,
-        )
+        visitor = Visitor.of(call.key, call.base_url())
+        sent = _Forwarded(provider_id, type(order).__name__, Raw(json.encode(order)), visitor)
         return await self._replicas.ask(replica, _METHOD, sent, MAX_WAIT_SECONDS + REACH_SECONDS)
 
     async def _receive(self, sent: _Forwarded) -> object:
-        audit.current.set(audit.Entry(sent.request_id, sent.via, key_id=sent.key_id, owner=sent.owner))
-        call = Call(Key(sent.key_id, sent.owner, Scopes(sent.scopes)), lambda: sent.base_url)
+        visitor = sent.visitor
+        audit.current.set(
+            audit.Entry(visitor.request_id, visitor.via, key_id=visitor.key_id, owner=visitor.owner)
+        )
+        call = Call(visitor.key(), lambda: visitor.base_url)
         try:
             return await self._carry_out(sent.provider_id, parse(sent.order, _ORDERS[sent.shape]), call)
         except Elsewhere:
