@@ -74,7 +74,9 @@ class Floor(ServerFactory):
         self._turns: dict[str, Turn] = {}
         self._beat = beat_of(reactor)
         self._database = sqlite3.connect(f"{directory}/floor.db", check_same_thread=False)
-        self._database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE log (body BLOB)")
+        self._database.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE log (body BLOB)"
+        )
         self._store = Batcher(reactor, partial(Workers(reactor, "writer", 1).run, self._commit))
         for upstream in upstreams:
             upstream.receiver = self._on_upstream

@@ -3,16 +3,16 @@ from twisted.internet.task import Clock
 from twisted.internet.testing import StringTransport
 
 from xwbridge.wire.beat import BEAT_SECONDS, beat_of
-from xwbridge.wire.gather import Gatherer
+from xwbridge.wire.gather import CATCH_UP_SECONDS, Gatherer
 
-MOST_PER_READ = 64 << 10
+FLOOD_BYTES = 32 << 10
 
 
 class Upstream:
     def __init__(self):
         self.clock, self.transport = Clock(), StringTransport()
         self.clock.advance(1)
-        self.gatherer, self.beat = Gatherer(self.clock, self.transport, MOST_PER_READ), beat_of(self.clock)
+        self.gatherer, self.beat = Gatherer(self.clock, self.transport, FLOOD_BYTES), beat_of(self.clock)
 
     @property
     def paused(self):
@@ -22,7 +22,7 @@ class Upstream:
         for _ in range(100):
             self.clock.advance(apart)
             before_each()
-            self.gatherer.on_read(size)
+            self.gatherer.on_read(size, ends_a_message=True)
             if self.paused:
                 return True
         return False
@@ -41,8 +41,18 @@ def test_quick_answers_to_our_requests_are_never_held_up(upstream):
     assert not upstream.read_until_paused(before_each=upstream.gatherer.on_send)
 
 
-def test_a_sender_that_would_fill_the_pipe_is_never_held_up(upstream):
-    assert not upstream.read_until_paused(size=MOST_PER_READ)
+@pytest.mark.parametrize("records", [1, 4])
+def test_a_sender_that_may_have_been_held_up_gets_shorter_pauses_and_then_none(upstream, records):
+    for pause in (BEAT_SECONDS, 0.003):
+        assert upstream.read_until_paused()
+        upstream.clock.advance(pause)
+        assert not upstream.paused
+        for _ in range(records):
+            upstream.gatherer.on_read(FLOOD_BYTES // records, ends_a_message=True)
+        assert not upstream.paused
+    assert not upstream.read_until_paused()
+    upstream.clock.advance(CATCH_UP_SECONDS)
+    assert upstream.read_until_paused()
 
 
 def test_a_busy_upstream_is_read_on_each_beat_before_text_is_released(upstream):
@@ -54,7 +64,7 @@ def test_a_busy_upstream_is_read_on_each_beat_before_text_is_released(upstream):
         assert (upstream.paused, was_paused) == (True, [])
         upstream.clock.advance(BEAT_SECONDS * 0.11)
         assert was_paused == [False]
-        upstream.gatherer.on_read(10_000)
+        upstream.gatherer.on_read(10_000, ends_a_message=True)
 
 
 def test_a_request_ends_a_pause(upstream):

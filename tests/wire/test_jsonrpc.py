@@ -125,13 +125,12 @@ def test_a_clients_bytes_that_are_not_utf8_are_refused_even_where_nothing_decode
     assert refusal["error"]["message"].endswith(f"byte {len(start)} is not UTF-8")
 
 
-def test_very_long_params_are_read_after_other_requests_and_checked_as_usual():
+def test_very_long_params_are_read_after_a_pause_but_keep_their_place_and_their_checks():
     clock, peer = peer_with_echo(ServingPeer)
     long = "x" * (17 << 20)
-    for number, params in enumerate([{"a": long}, [long], {}]):
+    for number, params in enumerate([{"a": long}, {}, [long]]):
         peer.receive(json.dumps({"id": number, "method": "echo", "params": params}).encode())
-    clock.advance(0.001)
+    assert [answer["result"] for answer in peer.channel.sent] == [{"a": long}, {}]
 
-    short, echoed, refused = peer.channel.sent
-    assert (short["id"], echoed["id"], refused["id"]) == (2, 0, 1)
-    assert (echoed["result"], refused["error"]["code"]) == ({"a": long}, -32602)
+    clock.advance(0.001)
+    assert peer.channel.sent[2]["error"]["code"] == -32602

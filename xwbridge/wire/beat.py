@@ -4,10 +4,14 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from twisted.logger import Logger
+
 #: It leaves room, within the 50 ms for which text may be merged, for the read and the commit.
 BEAT_SECONDS = 0.045
 
 Action = Callable[[], object]
+
+log = Logger()
 
 
 class _Due(dict[Action, None]):
@@ -15,7 +19,10 @@ class _Due(dict[Action, None]):
         actions = tuple(self)
         self.clear()
         for action in actions:
-            action()
+            try:
+                action()
+            except Exception:
+                log.failure("A stream's work on the beat failed")
 
 
 class Beat:

@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 from msgspec import UNSET, Raw, Struct, UnsetType
 from twisted.internet.defer import CancelledError, Deferred, fail
 from twisted.internet.interfaces import IReactorTime
-from twisted.internet.task import deferLater
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 from xwbridge.wire import json
 from xwbridge.wire.channel import Channel, Disconnected
 from xwbridge.wire.spliced import Spliced
+from xwbridge.wire.waiting import Latch
 
 T = TypeVar("T")
 RequestId = str | int | float | None
@@ -261,7 +261,11 @@ class Peer:
 class ServingPeer(Peer):
     """Our end of a connection that a client opened. What cannot be read gets an error."""
 
+    _long_request: Latch[None] | None = None
+
     def receive(self, message: bytes) -> None:
+        if self._long_request:  # It keeps its place.
+            self._long_request.fire(None)
         try:
             if not message.isascii():
                 json.check_utf8(message)
@@ -280,8 +284,10 @@ class ServingPeer(Peer):
         return Peer._dispatch(self, call, method, params)
 
     async def _dispatch_soon(self, call: Call, method: str, params: Raw) -> object:
-        """Reading them takes as long again as reading the frame did, so others get a turn first."""
-        await deferLater(self._clock, 0.001)
+        """Reading them takes as long again as reading the frame did, so other connections go first."""
+        self._long_request = due = Latch[None]()
+        self._clock.callLater(0.001, due.fire, None)
+        await due.wait()
         result = Peer._dispatch(self, call, method, params)
         del params  # The request may stay open for hours.
         return await result if isawaitable(result) else result

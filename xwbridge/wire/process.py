@@ -86,9 +86,9 @@ class Child(Channel, ProcessProtocol):
         self._stdin, stdout = self.transport.pipes[0], self.transport.pipes[1]
         write_promptly(self._stdin)
         self._stdin.registerProducer(self, True)
-        most_per_read = read_fully(stdout)
+        flood_bytes = read_fully(stdout)
         if self._streams_turns:
-            self._gatherer = Gatherer(self._clock, stdout, most_per_read)
+            self._gatherer = Gatherer(self._clock, stdout, flood_bytes)
 
     def send(self, message: bytes) -> None:
         if self.congested or self._outbox.size or len(message) > PIECE_BYTES:
@@ -99,13 +99,16 @@ class Child(Channel, ProcessProtocol):
     def send_parts(self, parts: Iterable[bytes], size: int) -> None:
         if self._outbox.size > MAX_UNREAD_BYTES:
             self.close(f"it has left over {MAX_UNREAD_BYTES >> 20} MiB of its input unread")
-        if not self.closed.fired:
+        if self._stdin.connected and not self.closed.fired:
             self._outbox.add(parts, size)
             self._fill()
 
     def resumeProducing(self) -> None:
         super().resumeProducing()
         self._fill()
+
+    def stopProducing(self) -> None:
+        self._outbox = Outbox()
 
     def _fill(self) -> None:
         while self._outbox.size and not self.congested:
@@ -119,7 +122,7 @@ class Child(Channel, ProcessProtocol):
         self._stdin.write(text.replace(b"\n", b" ").replace(b"\r", b" ") + ending)
 
     def close(self, reason: str = "it was stopped") -> None:
-        self._outbox = Outbox()
+        self.stopProducing()
         self._stdin.unregisterProducer()
         self.transport.closeStdin()
         self.transport.closeChildFD(keeper.LIFELINE)
@@ -131,8 +134,8 @@ class Child(Channel, ProcessProtocol):
         except TooLong as error:
             self.close(str(error))
             return
-        if self._gatherer and data.endswith(b"\n"):
-            self._gatherer.on_read(len(data))
+        if self._gatherer:
+            self._gatherer.on_read(len(data), ends_a_message=data.endswith(b"\n"))
         for line in lines:
             if line and not self.closed.fired:
                 self.receiver(line)

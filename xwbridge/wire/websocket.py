@@ -122,6 +122,13 @@ class _ServedWebSocket(WebSocket):
         super()._caught_up()
 
 
+class _AgentWebSocket(WebSocket):
+    def close(self, code: int = 1000) -> None:
+        """We have given up on it, so attachments that are still waiting need not be encoded."""
+        self.stopProducing()
+        super().close(code)
+
+
 class _Protocol(LeanWebSocket):
     factory: Any
     transport: Any
@@ -212,8 +219,8 @@ class _ClientProtocol(_Protocol, WebSocketClientProtocol):  # type: ignore[misc]
         super().dataReceived(data)
         if self.state == self.STATE_CONNECTING and len(self.data) > MAX_HEAD_BYTES:
             self.transport.abortConnection()
-        elif self._gatherer and not self.inside_message:
-            self._gatherer.on_read(len(data))
+        elif self._gatherer:
+            self._gatherer.on_read(len(data), ends_a_message=not self.inside_message)
 
     def sendData(self, data: bytes, sync: bool = False, chopsize: int | None = None) -> None:
         if self._gatherer:
@@ -225,7 +232,7 @@ class _ClientProtocol(_Protocol, WebSocketClientProtocol):  # type: ignore[misc]
         self.transport.setTcpKeepAlive(True)
         if self._streams_turns:
             self._gatherer = Gatherer(self.factory.reactor, self.transport, read_fully(self.transport))
-        self.channel = WebSocket(self.factory.reactor, self)
+        self.channel = (_AgentWebSocket if self._streams_turns else WebSocket)(self.factory.reactor, self)
         self.opened.callback(self.channel)
 
     def onClose(self, wasClean: bool, code: int | None, reason: str | None) -> None:

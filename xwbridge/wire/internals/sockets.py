@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterable
 from functools import cache
+from socket import SO_RCVBUF, SOL_SOCKET
 from typing import Any
 
 from twisted.internet import main, process, tcp
 from twisted.protocols.policies import ProtocolWrapper
 
 _EVENTS_PER_PASS = 1024
-_PIPE_BYTES, _SOCKET_BYTES = 64 << 10, 192 << 10
+_PIPE_BYTES, _SOCKET_BYTES = 64 << 10, 512 << 10
 _PROMPT = tcp.Connection, process.ProcessWriter
 
 
@@ -52,10 +53,13 @@ def _prompt(kind: Any, reactor: Any) -> Any:
 
 
 def read_fully(transport: Any) -> int:
-    """Take all that a child's pipe holds in one pass, or much of a socket's. Returns how much at most."""
-    if isinstance(socket := _beneath_tls(transport), tcp.Connection):
-        socket.bufferSize = _SOCKET_BYTES
-        return _SOCKET_BYTES
+    """Take all that a pipe or socket holds in one pass. Returns the least that it holds when it is full."""
+    if isinstance(connection := _beneath_tls(transport), tcp.Connection):
+        socket = connection.getHandle()
+        socket.setsockopt(SOL_SOCKET, SO_RCVBUF, _SOCKET_BYTES)
+        # The kernel caps that, and doubles it for its own overhead.
+        connection.bufferSize = socket.getsockopt(SOL_SOCKET, SO_RCVBUF) // 2
+        return connection.bufferSize * 3 // 4
 
     def read() -> object:
         try:
@@ -65,7 +69,7 @@ def read_fully(transport: Any) -> int:
         return transport.dataReceived(data) if data else main.CONNECTION_DONE
 
     transport.doRead = read
-    return _PIPE_BYTES
+    return _PIPE_BYTES // 2  # A line that does not fit into a page begins the next.
 
 
 def unsent_bytes(transport: Any) -> int:
