@@ -34,6 +34,7 @@ from xwbridge.wire.stall import SocketChannel
 _USER_AGENT = f"xwbridge/{__version__}"
 PING_SECONDS = 30
 _CONTINUATION, _TEXT = 0, 1
+_OPEN = WebSocketClientProtocol.STATE_OPEN
 _OPTIONS: dict[str, Any] = {
     "failByDrop": False,
     "utf8validateIncoming": False,  # Bad bytes fail their own request, not all that share its socket.
@@ -59,8 +60,9 @@ class WebSocket(SocketChannel):
             message = json.as_utf8(message)
         if self._outbox or len(message) > PIECE_BYTES:
             self.send_parts([message], len(message))
-        else:
-            self._send_frame(_TEXT, message, True)
+        elif self._protocol.state == _OPEN:
+            self.written += len(message)
+            self._protocol.send_text(message)
             if self.congested:
                 self._protocol.on_bulk(len(message))
 
@@ -85,7 +87,7 @@ class WebSocket(SocketChannel):
 
     def close(self, code: int = 1000) -> None:
         self._fill(regardless=True)
-        if self._protocol.state == self._protocol.STATE_OPEN:
+        if self._protocol.state == _OPEN:
             self._protocol.sendCloseFrame(code=code)
 
     def pauseProducing(self) -> None:
@@ -104,8 +106,8 @@ class WebSocket(SocketChannel):
     def _caught_up(self) -> None:
         super().resumeProducing()
 
-    def _send_frame(self, opcode: int, payload: bytes | memoryview, is_last: bool) -> None:
-        if self._protocol.state == self._protocol.STATE_OPEN:
+    def _send_frame(self, opcode: int, payload: memoryview, is_last: bool) -> None:
+        if self._protocol.state == _OPEN:
             self.written += len(payload)
             self._protocol.sendFrame(opcode, payload, is_last)
 

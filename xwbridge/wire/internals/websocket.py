@@ -1,5 +1,6 @@
 """Autobahn's protocols, less the work that they do for features which we do not use."""
 
+from functools import cache
 from io import BytesIO
 from typing import Any
 
@@ -7,6 +8,7 @@ from autobahn.websocket import protocol
 from autobahn.websocket.protocol import WebSocketProtocol
 from msgspec import Struct
 from twisted.internet.interfaces import IDelayedCall
+from websockets.frames import Frame, Opcode
 from websockets.speedups import apply_mask
 
 from xwbridge.wire.channel import SMALL_MESSAGE_BYTES
@@ -14,9 +16,22 @@ from xwbridge.wire.channel import SMALL_MESSAGE_BYTES
 _CONTROL_OPCODES = frozenset(range(8, 16))
 _OPEN = WebSocketProtocol.STATE_OPEN
 _MAX_CONTROL_BYTES = 125
-_LONG_READ_BYTES = 2048
+_LONG_READ_BYTES = _USUAL_BYTES = 2048
 #: How long the other side may take to hang up, once the WebSocket has ended.
 HANG_UP_SECONDS = 5
+
+
+class _NoMasker(Struct, gc=False):
+    """Autobahn makes one for each frame from a server."""
+
+    done: int = 0
+
+    def pointer(self) -> int:
+        return self.done
+
+    def process(self, data: bytes) -> bytes:
+        self.done += len(data)
+        return data
 
 
 class _Masker:
@@ -44,7 +59,7 @@ class _FrameHeader(Struct, gc=False):
     mask: bytes | None
 
 
-vars(protocol).update(create_xor_masker=_Masker, FrameHeader=_FrameHeader)
+vars(protocol).update(create_xor_masker=_Masker, XorMaskerNull=_NoMasker, FrameHeader=_FrameHeader)
 # These only dress up the fields of debug lines, which nobody reads.
 vars(protocol).update(dict.fromkeys(["hltype", "hlval", "pformat"], lambda field, **style: ""))
 
@@ -91,6 +106,9 @@ class LeanWebSocket:
     def sendData(self: Any, data: bytes, sync: bool = False, chopsize: int | None = None) -> None:
         self.transport.write(data)
 
+    def send_text(self: Any, message: bytes) -> None:
+        self.sendFrame(Opcode.TEXT, message)
+
     # Autobahn's parser calls these three. Its own versions also serve compression, statistics and
     # a streaming interface, and their size limit would apply to what we send as well.
 
@@ -100,8 +118,8 @@ class LeanWebSocket:
             WebSocketProtocol.onFrameBegin(self)
         elif frame.fin and not self.inside_message and len(data) >= frame.length <= self.max_message_bytes:
             # A whole message has arrived, as it mostly has. That spares the parser a second round.
-            self.data = data[frame.length :]
-            self._end_frame(bytes(self.current_frame_masker.process(data[: frame.length])))
+            payload, self.data = data[: frame.length], data[frame.length :]
+            self._end_frame(apply_mask(payload, frame.mask) if frame.mask else bytes(payload))
         else:
             if not self.inside_message:
                 self.inside_message, self._message = True, BytesIO()
@@ -188,3 +206,16 @@ class LeanServerWebSocket(LeanWebSocket):
 
     def connectionLost(self: Any, reason: Any = None) -> None:
         self._connectionLost(reason)
+
+    def send_text(self: Any, message: bytes) -> None:
+        if len(message) < _USUAL_BYTES:
+            self.transport.write(_head_of_text(len(message)) + message)
+        else:
+            self.sendFrame(Opcode.TEXT, message)
+
+
+@cache
+def _head_of_text(length: int) -> bytes:
+    """A server's frame has no mask, so all those of one length begin alike."""
+    frame = Frame(Opcode.TEXT, bytes(length)).serialize(mask=False)
+    return frame[: len(frame) - length]
