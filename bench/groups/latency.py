@@ -11,8 +11,21 @@ from functools import partial
 from websockets.asyncio.client import ClientConnection
 
 from bench.clients import sockets_to, stream_turn
-from bench.harness import Api, Row, Run, adapter_at, api_at, elapsed_ms, floor_relay, percentile, upstream
+from bench.harness import (
+    Api,
+    Row,
+    Run,
+    adapter_at,
+    api_at,
+    elapsed_ms,
+    floor_relay,
+    module,
+    percentile,
+    serving,
+    upstream,
+)
 from bench.tool_load import http_tool, repeat
+from tests.support import free_port
 from tests.support.daemon import Daemon
 from tests.support.htbp import Client, allow
 
@@ -42,20 +55,18 @@ async def arrivals(work: Timed, rate: float) -> list[float]:
         gc.enable()
 
 
-async def compare(
-    run: Run, workload: str, ours: Timed, direct: Timed, floor: Timed | None = None
-) -> list[Row]:
-    await repeat(ours, 0.5, CLIENTS)
-    await repeat(direct, 0.2, CLIENTS)
+async def compare(run: Run, workload: str, ours: Timed, direct: Timed, floor: Timed) -> list[Row]:
+    for way in (ours, direct, floor):
+        await repeat(way, 0.3, CLIENTS)
     full, rows = await repeat(ours, 1, CLIENTS), []
     for share in sorted(set(run.sizes(0.1, 0.5))):
-        without, *through = [await arrivals(way, full * share) for way in (direct, ours, floor) if way]
+        without, *through = [await arrivals(way, full * share) for way in (direct, ours, floor)]
         for rank, limit in LIMITS_MS[workload].items():
-            added, *least = (
+            added, least = (
                 percentile(each, rank / 100) - percentile(without, rank / 100) for each in through
             )
             rows.append(
-                Row(workload, f"p{rank} at {share:.0%} load", added, "ms", {"limit": limit}, 1, *least)
+                Row(workload, f"p{rank} at {share:.0%} load", added, "ms", {"limit": limit}, 1, least)
             )
     return rows
 
@@ -77,13 +88,20 @@ async def first_text(idle: list[ClientConnection], number: int) -> float:
 async def measure(run: Run) -> AsyncIterator[Row]:
     rows = []
     if run.wants(name := "added_to_call"):
-        with upstream("tool_load") as port, Daemon(run.directory / name) as daemon:
+        with (
+            upstream("tool_load") as port,
+            Daemon(run.directory / name) as daemon,
+            serving(floor_port := free_port(), module("floor_call", floor_port, port)),
+        ):
             admin, tools = Client(daemon), [http_tool("echo", "Echo", "/echo")]
             admin.mount("web", "http", endpoint=f"http://127.0.0.1:{port}", tools=tools)
-            async with api_at(daemon.port, admin.mint(allow("web/**")).key) as ours, api_at(port) as direct:
-                rows += await compare(
-                    run, name, partial(call, ours, "/web/echo"), partial(call, direct, "/echo")
-                )
+            async with (
+                api_at(daemon.port, admin.mint(allow("web/**")).key) as ours,
+                api_at(port) as direct,
+                api_at(floor_port) as floor,
+            ):
+                ways = (ours, "/web/echo"), (direct, "/echo"), (floor, "/")
+                rows += await compare(run, name, *(partial(call, *way) for way in ways))
     if run.wants(name := "added_to_first_text"):
         with (
             upstream("relay_load") as port,

@@ -57,7 +57,7 @@ async def measure(run: Run) -> AsyncIterator[Row]:
     for name, command in _GATEWAYS.items():
         with peer(run, port := free_port(), command(port), **_SECRETS) as pid:
             theirs[name] = await costs(port, pid, "/mcp", "echo", sizes)
-    with serving(port := free_port(), module("floor_mcp", port)) as pid:
+    with serving(port := free_port(), module("floor_call", port, "stdio")) as pid:
         floor = await costs(port, pid, "/", "echo", sizes)
     with Daemon(run.directory, mcp_servers={"local": {"command": COMMAND}}) as daemon:
         ours = await costs(daemon.port, daemon.process.pid, "/~mcp", "local__echo", sizes)
