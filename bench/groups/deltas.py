@@ -70,7 +70,7 @@ async def from_a_child(run: Run, protocol: str, sizes: list[int]) -> AsyncIterat
             name: (port := free_port(), stack.enter_context(peer(run, port, command(port))))
             for name, command in _RELAYS.items()
         }
-        # It speaks only ACP, whose deltas cost it no more than Codex's would.
+        # It speaks only ACP, so that stands in for Codex's floor too.
         floor_at = stack.enter_context(floor_relay(run.directory / f"floor-{protocol}", "acp"))
         for pace, shape in PACES.items():
             for turns in sizes if run.wants(workload := f"{protocol}_{pace}") else ():

@@ -44,16 +44,14 @@ class Feed:
     def hold(self, origin: bytes, kind: Words, text: str) -> None:
         """Add text that may be merged with what follows."""
         if not self._held or origin is not self._held_origin or kind is not self._held_kind:
-            if self._held:
-                self._release()
+            self._release()
             self._held_origin, self._held_kind = origin, kind
             self._beat.release(self.flush)
         self._held.append(text)
 
     def add(self, origin: bytes, body: Struct) -> Update:
         """Add an update after any held text. It goes out with the next `flush` or `commit`."""
-        if self._held:
-            self._release()
+        self._release()
         self.last_seq = seq = self.last_seq + 1
         update = seq, b'%b"seq":%d,%b' % (origin, seq, json.encode(body)[1:])
         self._unwritten.append(update)
@@ -74,12 +72,12 @@ class Feed:
         return self._database.read(history.updates_after, self._key, seq)
 
     def _release(self) -> None:
-        text, self._held = "".join(self._held), []
-        self.add(self._held_origin, self._held_kind(text))
+        if self._held:
+            text, self._held = "".join(self._held), []
+            self.add(self._held_origin, self._held_kind(text))
 
     def _write(self, writes: list[Write], waiter: Deferred[None] | None) -> None:
-        if self._held:
-            self._release()
+        self._release()
         batch, self._unwritten = self._unwritten, []
         for seq, body in batch:
             writes.append((updates, (self._key, seq, body)))

@@ -43,7 +43,7 @@ class Journal:
 
     def _commit(self, batch: list[Sequence[Write]]) -> Deferred[Any]:
         self._backlog = 0
-        if self._database.shared:
+        if self._database.shared:  # Trying again helps only with a server. A full disk stays full.
             return Deferred.fromCoroutine(self._insist(batch)).addErrback(_as_storage_failure)
         return self._database.write(_write_txn, self._cluster, batch).addErrback(_as_storage_failure)
 

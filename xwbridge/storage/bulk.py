@@ -20,9 +20,9 @@ def insert(
 
     It may name the columns to replace, which spares the indexes of the others.
     """
+    cursor = connection.connection.cursor()
     for chunk in _chunks(rows):
-        statement = _insert(connection.dialect, table, len(chunk), replace)
-        connection.connection.cursor().execute(statement, tuple(chain(*chunk)))
+        cursor.execute(_insert(connection.dialect, table, len(chunk), replace), tuple(chain(*chunk)))
 
 
 def present(connection: Connection, columns: tuple[Column[Any], ...], rows: Sequence[Row]) -> set[Row]:

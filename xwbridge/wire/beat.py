@@ -37,13 +37,11 @@ class Beat:
 
     def read(self, resume: Action) -> None:
         self._reads[resume] = None
-        if not self._is_set:
-            self._set()
+        self._set()
 
     def release(self, flush: Action) -> None:
         self._releases[flush] = None
-        if not self._is_set:
-            self._set()
+        self._set()
 
     def release_at_once(self, flush: Action) -> None:
         """As soon as the input that has already arrived is dealt with."""
@@ -52,8 +50,9 @@ class Beat:
         self._hurried[flush] = None
 
     def _set(self) -> None:
-        self._is_set = True
-        self._clock.callLater(BEAT_SECONDS, self._strike)
+        if not self._is_set:
+            self._is_set = True
+            self._clock.callLater(BEAT_SECONDS, self._strike)
 
     def _strike(self) -> None:
         self._is_set = False

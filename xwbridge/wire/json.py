@@ -38,9 +38,9 @@ def check_utf8(data: bytes | msgspec.Raw) -> None:
     """Raises `Malformed`. The decoder does not look inside `Raw` values, which are passed on."""
     view, done = memoryview(data), 0
     try:
-        while done < len(view):  # In slices: as one string, a request could take four times its size.
-            end = done + _SLICE_BYTES
-            done += utf_8_decode(view[done:end], "strict", end >= len(view))[1]
+        while len(view) - done > _SLICE_BYTES:  # As one string, a request could take four times its size.
+            done += utf_8_decode(view[done : done + _SLICE_BYTES], "strict", False)[1]
+        utf_8_decode(view[done:], "strict", True)
     except UnicodeDecodeError as error:
         raise Malformed(f"byte {done + error.start} is not UTF-8") from None
 
@@ -48,8 +48,8 @@ def check_utf8(data: bytes | msgspec.Raw) -> None:
 def as_utf8(data: bytes) -> bytes:
     """`data`, with U+FFFD for whatever is not UTF-8."""
     try:
-        data.decode() if len(data) <= _SLICE_BYTES else check_utf8(data)
-    except ValueError:
+        check_utf8(data)
+    except Malformed:
         return data.decode(errors="replace").encode()
     return data
 

@@ -16,22 +16,11 @@ from xwbridge.wire.channel import SMALL_MESSAGE_BYTES
 _CONTROL_OPCODES = frozenset(range(8, 16))
 _OPEN = WebSocketProtocol.STATE_OPEN
 _MAX_CONTROL_BYTES = 125
-_LONG_READ_BYTES = _USUAL_BYTES = 2048
+_LONG_READ_BYTES = 2048
+#: The head of a frame is kept for each length below this.
+_USUAL_BYTES = 2048
 #: How long the other side may take to hang up, once the WebSocket has ended.
 HANG_UP_SECONDS = 5
-
-
-class _NoMasker(Struct, gc=False):
-    """Autobahn makes one for each frame from a server."""
-
-    done: int = 0
-
-    def pointer(self) -> int:
-        return self.done
-
-    def process(self, data: bytes) -> bytes:
-        self.done += len(data)
-        return data
 
 
 class _Masker:
@@ -59,7 +48,7 @@ class _FrameHeader(Struct, gc=False):
     mask: bytes | None
 
 
-vars(protocol).update(create_xor_masker=_Masker, XorMaskerNull=_NoMasker, FrameHeader=_FrameHeader)
+vars(protocol).update(create_xor_masker=_Masker, FrameHeader=_FrameHeader)
 # These only dress up the fields of debug lines, which nobody reads.
 vars(protocol).update(dict.fromkeys(["hltype", "hlval", "pformat"], lambda field, **style: ""))
 
