@@ -44,7 +44,7 @@ async def bucket_at(workers):
     yield lambda url, prefix="", key=SECRET: Bucket(
         s3, Location(url, BUCKET, "us-east-1", KEY_ID, key), prefix
     )
-    await http.close()
+    http.close()
 
 
 @pytest.fixture(params=[LOCAL, S3])

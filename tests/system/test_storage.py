@@ -152,7 +152,7 @@ async def test_artifacts_follow_the_active_back_end_and_hold_on_to_it(tmp_path, 
     assert await buckets.backends.holdings(id) == ["artifacts"]
     await blobs.delete_prefix("artifacts/10")
     assert (await buckets.backends.holdings(id), seaweedfs.count(f"xwbridge/{vault.instance_id}/")) == ([], 0)
-    await http.close()
+    http.close()
 
 
 @pytest.mark.parametrize(("ignored", "check"), [("If-None-Match", "ifNoneMatch"), ("If-Match", "ifMatch")])
@@ -167,7 +167,7 @@ async def test_a_server_that_ignores_a_condition_fails_the_trial(seaweedfs, requ
     request.addfinalizer(workers.stop)
     location = Location(seaweedfs.endpoint, BUCKET, "us-east-1", KEY_ID, SECRET)
     trial = await try_out(reactor, Careless(S3Client(reactor, workers, http), location, "careless"))
-    await http.close()
+    http.close()
     assert (trial.problem, trial.cleanup_succeeded) == (
         f"the check `{check}` failed: the answer was wrong",
         True,

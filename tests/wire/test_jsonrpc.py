@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from twisted.internet.task import Clock
 
 from xwbridge.wire.channel import Channel, Disconnected
+from xwbridge.wire.deadlines import deadlines_of
 from xwbridge.wire.json import more_values_than
-from xwbridge.wire.jsonrpc import Handler, NoAnswer, Peer, RpcError, ServingPeer
+from xwbridge.wire.jsonrpc import Handler, Peer, RpcError, ServingPeer
+from xwbridge.wire.pending import NoAnswer
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=5)
 VALUES = st.recursive(
@@ -63,7 +65,7 @@ def test_a_call_always_ends(happen, error):
     clock, peer = peer_with_echo()
     call = peer.call("ask", {}, str, 5)
     happen(clock, peer)
-    assert (type(outcome(call)), clock.getDelayedCalls()) == (error, [])
+    assert (type(outcome(call)), deadlines_of(clock)) == (error, {})
 
 
 @given(st.text(st.characters() | st.sampled_from("\\ud\ud83d\ude00")))

@@ -175,7 +175,7 @@ async def test_an_ipv6_host_is_named_in_brackets_and_an_endless_answer_is_cut_of
 
     with create_server(("127.0.0.1", 0)) as listener:
         heads, nearby = [], TCP4ClientEndpoint(reactor, *listener.getsockname())
-        monkeypatch.setattr(websocket, "HostnameEndpoint", lambda *address, timeout: nearby)
+        monkeypatch.setattr(websocket, "endpoint_for", lambda *address: nearby)
         (server := threading.Thread(target=babble)).start()
         with pytest.raises(Disconnected):
             await connect(reactor, "ws://[::1]:81/")

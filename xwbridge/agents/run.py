@@ -14,7 +14,8 @@ from xwbridge.agents.workspaces import Workspaces
 from xwbridge.wire.beat import Beat
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
-from xwbridge.wire.jsonrpc import NoAnswer, RpcError
+from xwbridge.wire.jsonrpc import RpcError
+from xwbridge.wire.pending import NoAnswer
 
 MAX_OUTPUT_CHARACTERS = 64 << 20
 MAX_FIELD_CHARACTERS = 64 << 10

@@ -6,7 +6,8 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from xwbridge.wire.channel import Disconnected
-from xwbridge.wire.jsonrpc import NoAnswer, Peer, RpcError
+from xwbridge.wire.jsonrpc import Peer, RpcError
+from xwbridge.wire.pending import NoAnswer
 from xwbridge.wire.waiting import Latch
 
 T = TypeVar("T")

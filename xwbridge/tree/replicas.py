@@ -14,7 +14,8 @@ from xwbridge.storage.database import StorageFailure
 from xwbridge.tree.errors import ErrorBody, HtbpError, NotDispatched, parse, storage_error, unavailable
 from xwbridge.wire import json
 from xwbridge.wire.channel import Channel, Disconnected
-from xwbridge.wire.jsonrpc import TOO_MANY_REQUESTS, Call, Handler, NoAnswer, Peer, RequestId, RpcError
+from xwbridge.wire.jsonrpc import TOO_MANY_REQUESTS, Call, Handler, Peer, RequestId, RpcError
+from xwbridge.wire.pending import NoAnswer
 from xwbridge.wire.shapes import Shape
 from xwbridge.wire.waiting import Latch, spawn
 

@@ -11,7 +11,7 @@ from xwbridge.wire import json
 
 TRUE = Raw(b"true")
 #: The header that marks a 200 whose tool reported a failure.
-TOOL_ERROR = b"X-Tool-Error"
+TOOL_ERROR = b"x-tool-error"
 
 
 @frozen

@@ -10,7 +10,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from twisted.internet.interfaces import IDelayedCall, IReactorTime
+from twisted.internet.interfaces import IReactorTime
+
+from xwbridge.wire.deadlines import Deadlines
 
 #: For a whole head to arrive, from the connect or the last response. Also the longest gap in a body.
 WAIT_SECONDS = 60
@@ -56,8 +58,7 @@ class Door:
         self._regulars: dict[Visit, None] = {}
         self._seats = 0
         self._seats_of: Counter[str] = Counter()
-        self._deadlines: dict[Visit, float] = {}
-        self._sweep: IDelayedCall | None = None
+        self._deadlines = Deadlines(clock, _tell_late, _SWEEP_SECONDS)
 
     def enter(self, visit: Visit) -> None:
         strangers = len(self._strangers)
@@ -72,7 +73,7 @@ class Door:
     def wait(self, visit: Visit, *, has_shown_key: bool, seconds: float = WAIT_SECONDS) -> None:
         self.leave(visit)
         (self._regulars if has_shown_key else self._strangers)[visit] = None
-        self.allow(visit, seconds)
+        self._deadlines.allow(visit, seconds)
 
     def seat(self, visit: Visit, owner: str) -> None:
         """Raises `Full`. Its deadline is now for the body."""
@@ -84,7 +85,7 @@ class Door:
         visit.owner = owner
         self._seats += 1
         self._seats_of[owner] += 1
-        self.allow(visit)
+        self._deadlines.allow(visit, WAIT_SECONDS)
 
     def leave(self, visit: Visit) -> None:
         self._deadlines.pop(visit, None)
@@ -100,8 +101,7 @@ class Door:
 
     def allow(self, visit: Visit, seconds: float = WAIT_SECONDS) -> None:
         """Set its deadline."""
-        self._deadlines[visit] = self._clock.seconds() + seconds
-        self._sweep = self._sweep or self._clock.callLater(_SWEEP_SECONDS, self._find_late)
+        self._deadlines.allow(visit, seconds)
 
     def credit(self, visit: Visit, size: int) -> None:
         """Put its deadline off by the time that these bytes of a body have earned."""
@@ -111,10 +111,7 @@ class Door:
     def lift_deadline(self, visit: Visit) -> None:
         self._deadlines.pop(visit, None)
 
-    def _find_late(self) -> None:
-        """One timer for all costs less than one that each request sets and cancels."""
-        now = self._clock.seconds()
-        self._sweep = self._clock.callLater(_SWEEP_SECONDS, self._find_late) if self._deadlines else None
-        for visit in [visit for visit, deadline in self._deadlines.items() if deadline <= now]:
-            if self._deadlines.pop(visit, None) and visit.on_late:
-                visit.on_late()
+
+def _tell_late(visit: Visit) -> None:
+    if visit.on_late:
+        visit.on_late()

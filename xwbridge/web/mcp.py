@@ -45,8 +45,7 @@ class _Exchange(Exchange):
     peer: McpPeer
 
     def header(self, name: str) -> list[str]:
-        values = self._request.requestHeaders.getRawHeaders(name.encode(), ())
-        return [value.decode("latin-1") for value in values]
+        return [value.decode("latin-1") for value in self._request.header_values(name.encode())]
 
     def send(self, message: bytes) -> None:
         if self.closed.fired:

@@ -21,7 +21,7 @@ from xwbridge.web.door import MIN_BYTES_PER_SECOND, WAIT_SECONDS, Door, Full, ma
 from xwbridge.web.origins import Origins
 from xwbridge.web.scales import Scales
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, SMALL_MESSAGE_BYTES
-from xwbridge.wire.internals.http_server import add_default_headers
+from xwbridge.wire.internals.http_server import LeanRequest
 
 JSON = b"application/json; charset=utf-8"
 _SAFETY_HEADERS = {
@@ -62,7 +62,7 @@ class Resource(resource.Resource):
         raise NotImplementedError
 
 
-class Request(http.Request):
+class Request(LeanRequest):
     site: "Site"
     channel: Any
     content: Any
@@ -162,10 +162,6 @@ class Request(http.Request):
         """Whether it is too late to answer."""
         return bool(self.finished) or self.channel is None
 
-    def header(self, name: bytes) -> bytes:
-        values = self.requestHeaders.getRawHeaders(name)
-        return values[-1] if values else b""
-
     @cached_property
     def own_origin(self) -> str:
         """Scheme and host as the client sees them. Only a proxy on this machine may say otherwise."""
@@ -185,9 +181,7 @@ class Request(http.Request):
         """Set the head of the response. The first `write` sends it."""
         self.setResponseCode(status)
         common = _common_headers(int(self.site.reactor.seconds()), content_type)
-        add_default_headers(
-            self.responseHeaders, common | {b"X-Request-Id": (self.entry.request_id.encode(),)}
-        )
+        self.add_default_headers(common | {b"X-Request-Id": (self.entry.request_id.encode(),)})
 
     def respond(self, status: int, content_type: bytes | None, body: bytes) -> None:
         """Send a whole response, unless the client has left."""

@@ -203,7 +203,7 @@ class TreeResource(HtbpResource):
 
 
 def _queueing(request: Request) -> Queueing:
-    keys = request.requestHeaders.getRawHeaders(b"x-tb-idempotency-key")
+    keys = request.header_values(b"x-tb-idempotency-key")
     return Queueing(request.query, keys[-1].decode("latin-1") if keys else None)
 
 

@@ -18,6 +18,7 @@ from twisted.python.failure import Failure
 
 from xwbridge.wire import json
 from xwbridge.wire.channel import Channel, Disconnected
+from xwbridge.wire.pending import Pending
 from xwbridge.wire.spliced import Spliced
 from xwbridge.wire.waiting import Latch
 
@@ -43,10 +44,6 @@ class RpcError(Exception):
     def __init__(self, code: int, message: str, data: object = None) -> None:
         super().__init__(message)
         self.code, self.message, self.data = code, message, data
-
-
-class NoAnswer(Exception):
-    """A request was sent, and its time ran out."""
 
 
 class Fault(Struct, omit_defaults=True):
@@ -129,11 +126,11 @@ class Peer:
         self.channel = channel
         self._clock = clock
         self._requests, self._notifications = requests, notifications
-        self._waiting: dict[RequestId, Deferred[Frame]] = {}
+        self._pending: Pending[RequestId, Frame] = Pending(clock)
         self._answering = 0
         self.last_id = 0
         channel.receiver = self.receive
-        channel.closed.listen(self._fail_waiting)
+        channel.closed.listen(self._pending.fail_all)
 
     def call(self, method: str, params: object, shape: type[T], timeout: float | None) -> Deferred[T]:
         """Fails with `RpcError`, `Disconnected` or `NoAnswer`. Cancelling only stops the wait.
@@ -143,14 +140,7 @@ class Peer:
         if self.channel.closed.fired:
             return fail(Disconnected(self.channel.closed.value))
         self.last_id = number = self.last_id + 1
-        response: Deferred[Frame] = Deferred(lambda _: self._forget(number))
-        self._waiting[number] = response
-        if timeout is not None:
-
-            def expired(outcome: object, seconds: float) -> Failure:
-                raise NoAnswer(f"no answer to {method} within {seconds:g} s")
-
-            response.addTimeout(timeout, self._clock, expired)
+        response = self._pending.expect(number, method, timeout)
         Spliced({"jsonrpc": "2.0", "id": number, "method": method, "params": params}).send_to(self.channel)
         return response.addCallback(result_of, shape)
 
@@ -196,7 +186,7 @@ class Peer:
 
     def _on_response(self, frame: Frame, message: bytes) -> None:
         request_id = None if frame.id is UNSET else frame.id
-        if waiter := self._waiting.pop(request_id, None):
+        if waiter := self._pending.take(request_id):
             waiter.callback(frame)
         elif not (isinstance(request_id, int) and 0 < request_id <= self.last_id):
             error = RpcError(INVALID_REQUEST, "Invalid request: `method` is missing")
@@ -249,13 +239,6 @@ class Peer:
         if not failure.check(CancelledError):
             log.failure("A request failed", failure)
         return RpcError(INTERNAL_ERROR, "Internal error; the bridge's log has the details")
-
-    def _forget(self, number: int) -> None:
-        self._waiting.pop(number, None)
-
-    def _fail_waiting(self, reason: str) -> None:
-        while self._waiting:
-            self._waiting.popitem()[1].errback(Disconnected(reason))
 
 
 class ServingPeer(Peer):

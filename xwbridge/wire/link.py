@@ -14,7 +14,8 @@ from twisted.logger import Logger
 from zope.interface import implementer
 
 from xwbridge.wire.channel import Channel, Disconnected
-from xwbridge.wire.jsonrpc import NoAnswer, RpcError
+from xwbridge.wire.jsonrpc import RpcError
+from xwbridge.wire.pending import NoAnswer
 from xwbridge.wire.process import Child
 from xwbridge.wire.waiting import Latch
 

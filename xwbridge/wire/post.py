@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.python.failure import Failure
-from twisted.web.http_headers import Headers
 
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Channel, ignore
 from xwbridge.wire.framing import EventFramer
-from xwbridge.wire.http import HttpClient, Response, header
+from xwbridge.wire.http import Headers, HttpClient, Response, header
 
 MEDIA = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 #: A stream holds updates as well as the result.

@@ -11,8 +11,6 @@ from autobahn.twisted.websocket import (
 )
 from twisted.internet import error
 from twisted.internet.defer import CancelledError, Deferred
-from twisted.internet.endpoints import HostnameEndpoint, wrapClientTLS
-from twisted.internet.ssl import optionsForClientTLS
 
 from xwbridge import __version__
 from xwbridge.wire import json
@@ -21,6 +19,7 @@ from xwbridge.wire.dialling import (
     BAD_CERTIFICATE,
     CONNECT_SECONDS,
     MAX_HEAD_BYTES,
+    endpoint_for,
     is_bad_certificate,
     why_unreachable,
 )
@@ -270,9 +269,7 @@ async def connect(
     protocol = _ClientProtocol(streams_turns)
     vars(protocol).update(options_of(factory))
     factory.buildProtocol = lambda address: protocol  # type: ignore[method-assign,assignment]
-    endpoint: Any = HostnameEndpoint(reactor, factory.host, factory.port, timeout=CONNECT_SECONDS)
-    if factory.isSecure:
-        endpoint = wrapClientTLS(optionsForClientTLS(factory.host), endpoint)
+    endpoint = endpoint_for(reactor, factory.host, factory.port, factory.isSecure)
     if ":" in factory.host:  # From here on it is only for the Host header.
         factory.host = f"[{factory.host}]"
     try:

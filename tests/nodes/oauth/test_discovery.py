@@ -30,5 +30,5 @@ async def test_a_server_over_https_cannot_send_us_to_plain_http(plain, tmp_path,
         }
         with pytest.raises(HtbpError, match="mounted over HTTPS"):
             await find_client(http, outside, Challenge(named["resource_metadata"], ""), outside, None, False)
-        await http.close()
+        http.close()
     assert not inside.seen

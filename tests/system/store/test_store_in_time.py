@@ -91,7 +91,7 @@ class Rig:
 @async_yield_fixture()
 async def rig(tmp_path):
     yield (rig := Rig(tmp_path))
-    await rig.http.close()
+    rig.http.close()
     await rig.port.stopListening()
     rig.workers.stop()
     rig.database.close()

@@ -35,4 +35,4 @@ async def test_one_callers_many_agents_do_not_end_anothers_session(monkeypatch):
 
         assert await sessions.use(Caller("bob", "bob"), {}, succeed) is bobs
         await sessions.close()
-        await http.close()
+        http.close()

@@ -20,7 +20,8 @@ from xwbridge.providers.openclaw import OpenClawProvider
 from xwbridge.providers.openclaw.connection import Connection, Refused
 from xwbridge.storage.cluster import Cluster
 from xwbridge.wire.channel import Disconnected
-from xwbridge.wire.jsonrpc import Call, Handler, NoAnswer
+from xwbridge.wire.jsonrpc import Call, Handler
+from xwbridge.wire.pending import NoAnswer
 
 CONTROL = "gateway/control"
 MAX_TIMEOUT_MS = 120_000

@@ -15,11 +15,12 @@ from xwbridge.tree.upstreams import CALL_SECONDS, censored, status_failure, tran
 from xwbridge.wire import json
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
-from xwbridge.wire.jsonrpc import INVALID_PARAMS, NoAnswer, RpcError
+from xwbridge.wire.jsonrpc import INVALID_PARAMS, RpcError
 from xwbridge.wire.mcp.client import Client, Refused, Unusable
 from xwbridge.wire.mcp.headers import Marks, marks_of
 from xwbridge.wire.mcp.sessions import Caller
 from xwbridge.wire.mcp.shapes import MODERN, Tool
+from xwbridge.wire.pending import NoAnswer
 
 T = TypeVar("T")
 

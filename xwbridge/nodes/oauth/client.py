@@ -8,12 +8,12 @@ from urllib.parse import parse_qsl, quote_plus, urlencode, urlsplit
 
 import msgspec
 
-from xwbridge import __version__
 from xwbridge.tree.errors import HtbpError, unavailable
 from xwbridge.wire import json
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
 from xwbridge.wire.http import Forbidden, HttpClient, Response
+from xwbridge.wire.http.forms import submit
 from xwbridge.wire.shapes import Shape
 
 ClientAuth = Literal["client_secret_post", "client_secret_basic", "none"]
@@ -21,7 +21,7 @@ ClientAuth = Literal["client_secret_post", "client_secret_basic", "none"]
 REQUEST_SECONDS = 20
 MAX_ANSWER_BYTES = 256 << 10
 
-_HEADERS = {"Accept": "application/json", "User-Agent": f"xwbridge/{__version__}"}
+_HEADERS = {"Accept": "application/json"}
 _ERROR_CODE = re.compile(r"[a-z_]{1,40}")
 
 
@@ -106,8 +106,8 @@ class OAuthClient(Shape, frozen=True, kw_only=True):
 async def fetch(http: HttpClient, method: str, url: str, **options: Any) -> Response:
     """One request to an authorisation server, with treq's `options`. Raises `unavailable`."""
     try:
-        return await http.submit(
-            method, url, timeout=REQUEST_SECONDS, limit=MAX_ANSWER_BYTES, headers=_HEADERS, **options
+        return await submit(
+            http, method, url, timeout=REQUEST_SECONDS, limit=MAX_ANSWER_BYTES, headers=_HEADERS, **options
         )
     except (Disconnected, TooLong) as error:
         passing = not isinstance(error, Forbidden | TooLong)

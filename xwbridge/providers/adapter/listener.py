@@ -11,8 +11,9 @@ from xwbridge.agents.provider import CANCEL_GRACE_SECONDS
 from xwbridge.providers.adapter.lines import Line, Lines
 from xwbridge.providers.adapter.shapes import Capabilities, reason_in
 from xwbridge.wire.channel import Channel, Disconnected
-from xwbridge.wire.jsonrpc import METHOD_NOT_FOUND, Empty, NoAnswer, RpcError
+from xwbridge.wire.jsonrpc import METHOD_NOT_FOUND, Empty, RpcError
 from xwbridge.wire.link import STARTING, Link
+from xwbridge.wire.pending import NoAnswer
 from xwbridge.wire.waiting import spawn
 
 T = TypeVar("T")

@@ -14,7 +14,8 @@ from twisted.logger import Logger
 from xwbridge.providers.openclaw.shapes import Challenge, Fault, Frame, Hello, RunStatus
 from xwbridge.wire import json
 from xwbridge.wire.channel import Channel, Disconnected
-from xwbridge.wire.jsonrpc import INTERNAL_ERROR, NoAnswer, RpcError
+from xwbridge.wire.jsonrpc import INTERNAL_ERROR, RpcError
+from xwbridge.wire.pending import Pending
 from xwbridge.wire.spliced import Spliced
 from xwbridge.wire.waiting import Latch
 
@@ -46,14 +47,14 @@ class Connection:
         self.challenge: Latch[Challenge] = Latch()
         self.hello = Hello()
         self._clock, self._channel, self._listener = clock, channel, listener
-        self._waiting: dict[str, Deferred[Frame]] = {}
+        self._pending: Pending[str, Frame] = Pending(clock)
         self._answered_twice: set[str] = set()
         #: The requests that have had no answer yet, each with the waits that it has left.
         self._unanswered: dict[str, tuple[Spliced, Iterator[float]]] = {}
         self._last_id = 0
         self._heard_at = clock.seconds()
         channel.receiver = self._receive
-        channel.closed.listen(self._fail_waiting)
+        channel.closed.listen(self._pending.fail_all)
 
     def established(self, hello: Hello) -> None:
         self.hello = hello
@@ -84,17 +85,11 @@ class Connection:
         if message.size > (limit := self.hello.policy.max_payload):
             reason = f"the request, attachments included, is over the gateway's limit of {limit >> 20} MiB"
             return fail(Refused(Fault("INVALID_REQUEST", reason)))
-        self._waiting[name] = response = Deferred[Frame](lambda _: self._forget(name))
+        response = self._pending.expect(name, method, timeout).addBoth(self._forget, name)
         if method == "agent":
             self._answered_twice.add(name)
         if method != "connect":  # After refusing that, the gateway hangs up.
             self._unanswered[name] = message, iter(BUSY_SECONDS)
-        if timeout is not None:
-
-            def expired(outcome: object, seconds: float) -> Frame:
-                raise NoAnswer(f"no answer to {method} within {seconds:g} s")
-
-            response.addTimeout(timeout, self._clock, expired)
         message.send_to(self._channel)
         return response.addCallback(_payload_of, shape)
 
@@ -121,23 +116,17 @@ class Connection:
             self._answered_twice.remove(name)
             if json.decode(frame.payload, RunStatus).status == "accepted":
                 return
-        if waiter := self._waiting.get(name):
-            self._forget(name)
+        if waiter := self._pending.take(name):
             waiter.callback(frame)
 
     def _repeat(self, name: str) -> None:
         if name in self._unanswered:
             self._unanswered[name][0].send_to(self._channel)
 
-    def _forget(self, name: str) -> None:
-        self._waiting.pop(name, None)
+    def _forget(self, outcome: Any, name: str) -> Any:
         self._unanswered.pop(name, None)
         self._answered_twice.discard(name)
-
-    def _fail_waiting(self, reason: str) -> None:
-        self._unanswered.clear()
-        while self._waiting:
-            self._waiting.popitem()[1].errback(Disconnected(reason))
+        return outcome
 
     def _check_liveness(self) -> None:
         allowed = MISSED_TICKS * self.hello.policy.tick_interval_ms / 1000

@@ -18,8 +18,9 @@ from xwbridge.providers.openclaw.sessions import Handle, Preparation
 from xwbridge.providers.openclaw.shapes import AgentEvent, Approval, ChatEvent
 from xwbridge.wire import json, websocket
 from xwbridge.wire.channel import Disconnected
-from xwbridge.wire.jsonrpc import Empty, NoAnswer
+from xwbridge.wire.jsonrpc import Empty
 from xwbridge.wire.link import Link
+from xwbridge.wire.pending import NoAnswer
 from xwbridge.wire.waiting import spawn
 
 _CANNOT_ASK = (

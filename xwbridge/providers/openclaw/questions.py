@@ -11,7 +11,8 @@ from xwbridge.agents.provider import Permission, Progress, TaskLost
 from xwbridge.providers.openclaw.connection import Connection, Refused
 from xwbridge.providers.openclaw.shapes import Approval
 from xwbridge.wire.channel import Disconnected
-from xwbridge.wire.jsonrpc import Empty, NoAnswer
+from xwbridge.wire.jsonrpc import Empty
+from xwbridge.wire.pending import NoAnswer
 from xwbridge.wire.waiting import Latch, spawn
 
 

@@ -26,8 +26,8 @@ from xwbridge.providers.openclaw.shapes import (
 from xwbridge.providers.openclaw.tools import tool_call
 from xwbridge.wire import json
 from xwbridge.wire.channel import Disconnected
-from xwbridge.wire.jsonrpc import NoAnswer
 from xwbridge.wire.link import Link
+from xwbridge.wire.pending import NoAnswer
 from xwbridge.wire.waiting import Latch, spawn
 
 #: How long a run waits for a gateway that has gone away.

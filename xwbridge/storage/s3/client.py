@@ -11,7 +11,6 @@ from attrs import field, frozen
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.task import deferLater
 from twisted.logger import Logger
-from twisted.web.http_headers import Headers
 from twisted.web.iweb import IBodyProducer
 from zope.interface import implementer
 
@@ -20,8 +19,7 @@ from xwbridge.storage.database import StorageFailure
 from xwbridge.storage.workers import Workers
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
-from xwbridge.wire.http import Forbidden, HttpClient, Response
-from xwbridge.wire.waiting import Latch
+from xwbridge.wire.http import Forbidden, Headers, HttpClient, Response
 
 MISSING_EXTRA = "S3 needs an extra package: pip install 'xwbridge[s3]'"
 SILENT_SECONDS = 30
@@ -102,7 +100,7 @@ class S3Client:
 
 
 def header(response: Response, name: str) -> str:
-    values = response.headers.getRawHeaders(name.encode())
+    values = response.headers.get(name.lower().encode())
     return values[-1].decode(errors="replace") if values else ""
 
 
@@ -152,16 +150,7 @@ class _Attempt:
     async def _send(self, request: Callable[..., Awaitable[Response]], body: bytes | Blob | None) -> Response:
         limit = 1 << 60 if self._receive else MAX_ANSWER_BYTES
         request = partial(request, timeout=LONGEST_SECONDS, limit=limit, stream=self._route)
-        if body is None or isinstance(body, bytes):
-            return await request(body)
-        upload = _Upload(body, self._moved)
-        try:
-            response = await request(upload)
-            # After an early refusal Twisted still sends, and closes the connection only once that ends.
-            await upload.ended.wait()
-            return response
-        finally:
-            upload.stopProducing()
+        return await request(body if body is None or isinstance(body, bytes) else _Upload(body, self._moved))
 
     def _route(self, status: int, headers: Headers) -> Sink | None:
         if not self._receive:
@@ -211,7 +200,6 @@ class _Upload:
         self._blob, self._moved = blob, moved
         self._pause: Deferred[None] | None = None
         self._sending: Deferred[None] | None = None
-        self.ended = Latch[None]()
 
     def startProducing(self, consumer: Any) -> Deferred[None]:
         def send(chunk: bytes) -> Deferred[None] | None:
@@ -219,14 +207,8 @@ class _Upload:
             consumer.write(chunk)
             return self._pause
 
-        def finish(outcome: Any) -> None:
-            if not self.ended.fired:  # Twisted forbids the result to fire once it has stopped us.
-                sent.callback(outcome)
-                self.ended.fire(None)
-
-        sent: Deferred[None] = Deferred(lambda _: self.stopProducing())
-        self._sending = Deferred.fromCoroutine(self._blob.stream(send, 0, self.length)).addBoth(finish)
-        return sent
+        self._sending = Deferred.fromCoroutine(self._blob.stream(send, 0, self.length))
+        return self._sending
 
     def pauseProducing(self) -> None:
         self._pause = self._pause or Deferred()
@@ -238,6 +220,5 @@ class _Upload:
 
     def stopProducing(self) -> None:
         sending, self._sending = self._sending, None
-        self.ended.fire(None)
         if sending:
             sending.cancel()

@@ -185,7 +185,7 @@ def _etag(version: str) -> str:
 
 
 def _entry(path: str, blob: S3Blob) -> Entry:
-    names = (name.decode(errors="replace").lower() for name, _ in blob.head.headers.getAllRawHeaders())
+    names = (name.decode() for name in blob.head.headers)
     metadata = {name.removeprefix(_META): header(blob.head, name) for name in names if name.startswith(_META)}
     updated_at = 0.0
     with suppress(ValueError):

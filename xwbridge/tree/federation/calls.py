@@ -56,7 +56,7 @@ async def run(remote: Remote, path: str, arguments: Arguments, call: Call) -> ob
         value = json.decode(response.body.decode().encode() or b"null", Raw)
     except ValueError:
         raise unavailable("The call ran, but the remote's answer is not JSON") from None
-    if response.headers.hasHeader(TOOL_ERROR):
+    if TOOL_ERROR in response.headers:
         return Failed(value)
     if DELIVERY_KEY in arguments:
         return Delivered("mailbox" if response.status == 202 else "realtime", value)

@@ -1,12 +1,13 @@
 """twisted.web's server, with llhttp reading the heads of requests."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from twisted.protocols.basic import LineReceiver
-from twisted.web.http import HTTPChannel
+from twisted.web.http import HTTPChannel, Request
 from twisted.web.http_headers import _NameEncoder
 
 MAX_HEAD_BYTES = 16 << 10
@@ -24,9 +25,22 @@ class _Names(_NameEncoder):
 _canonical = lru_cache(maxsize=256)(_Names().encode)
 
 
-def add_default_headers(headers: Any, defaults: dict[bytes, tuple[bytes]]) -> None:
-    """Set those that are not set yet, unchecked: names in canonical case, values of one line."""
-    headers._rawHeaders = defaults | headers._rawHeaders
+class LeanRequest(Request):
+    """Each of Twisted's ways to a header takes two to four calls."""
+
+    requestHeaders: Any
+    responseHeaders: Any
+
+    def header_values(self, name: bytes) -> Sequence[bytes]:
+        return self.requestHeaders._rawHeaders.get(_canonical(name), ())  # type: ignore[no-any-return]
+
+    def header(self, name: bytes) -> bytes:
+        """The last value, or nothing."""
+        return self.requestHeaders._rawHeaders.get(_canonical(name), (b"",))[-1]  # type: ignore[no-any-return]
+
+    def add_default_headers(self, defaults: dict[bytes, tuple[bytes]]) -> None:
+        """Set those that are not set yet, unchecked: names in canonical case, values of one line."""
+        self.responseHeaders._rawHeaders = defaults | self.responseHeaders._rawHeaders
 
 
 class _Head:

@@ -10,9 +10,10 @@ from twisted.logger import Logger
 from xwbridge.wire import json
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES
 from xwbridge.wire.framing import TooLong
-from xwbridge.wire.jsonrpc import INTERNAL_ERROR, Empty, Frame, Handler, NoAnswer, RpcError, result_of
+from xwbridge.wire.jsonrpc import INTERNAL_ERROR, Empty, Frame, Handler, RpcError, result_of
 from xwbridge.wire.mcp import headers, shapes
 from xwbridge.wire.mcp.shapes import LEGACY, MODERN, Progress, Tool
+from xwbridge.wire.pending import NoAnswer
 
 T = TypeVar("T")
 Watcher = Callable[[dict[str, Any]], object]

@@ -9,12 +9,11 @@ from typing import Any, TypeVar
 from msgspec import UNSET
 from twisted.internet.defer import CancelledError
 from twisted.internet.task import deferLater
-from twisted.web.http_headers import Headers
 
 from xwbridge.wire import json, jsonrpc
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
-from xwbridge.wire.http import HttpClient, NotSent, Response, Stream, header
+from xwbridge.wire.http import Headers, HttpClient, NotSent, Response, Stream, header
 from xwbridge.wire.mcp import headers, shapes
 from xwbridge.wire.mcp.client import Client, Refused, Unusable
 from xwbridge.wire.post import MEDIA, Post

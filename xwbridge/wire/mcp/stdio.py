@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 from twisted.internet.defer import CancelledError
 
 from xwbridge.wire.channel import Channel
-from xwbridge.wire.jsonrpc import NoAnswer, Peer
+from xwbridge.wire.jsonrpc import Peer
 from xwbridge.wire.link import Link
 from xwbridge.wire.mcp.client import Client
+from xwbridge.wire.pending import NoAnswer
 
 T = TypeVar("T")
 

@@ -1,0 +1,125 @@
+"""Connections to servers, which are kept between requests."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+from twisted.internet import error
+from twisted.internet.defer import CancelledError, TimeoutError
+from twisted.internet.endpoints import connectProtocol
+from twisted.internet.protocol import Protocol
+from twisted.python.failure import Failure
+
+from xwbridge.wire.channel import Disconnected
+from xwbridge.wire.deadlines import Deadlines
+from xwbridge.wire.dialling import AddressRefused, GuardedReactor, endpoint_for, why_unreachable
+from xwbridge.wire.internals.sockets import write_promptly
+
+#: Over all servers. With fewer than a burst needs, each of its calls would pay for a connection.
+MAX_IDLE_CONNECTIONS = 512
+IDLE_SECONDS = 240
+KEPT_ENDPOINTS = 128
+
+
+class NotSent(Disconnected):
+    """The request certainly never reached the server. Any other `Disconnected` leaves that open."""
+
+
+class Forbidden(NotSent):
+    """The address policy refused the URL, or the address that its host resolved to."""
+
+
+class Server(NamedTuple):
+    host: str
+    port: int
+    tls: bool
+
+
+class Connection(Protocol):
+    """Whoever has it sets `on_data` and `on_lost`."""
+
+    transport: Any
+    on_data: Callable[["Connection", bytes], object]
+    on_lost: Callable[["Connection", Failure], object]
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.on_data = self.on_lost = _ignore
+
+    def connectionMade(self) -> None:
+        self.transport.setTcpNoDelay(True)
+        write_promptly(self.transport)
+
+    def dataReceived(self, data: bytes) -> None:
+        self.on_data(self, data)
+
+    def connectionLost(self, reason: Any = None) -> None:
+        self.on_lost(self, reason)
+
+    def drop(self, *, at_once: bool = False) -> None:
+        self.on_data = self.on_lost = _ignore
+        self.transport.abortConnection() if at_once else self.transport.loseConnection()
+
+
+class Pool:
+    def __init__(self, reactor: Any, public_only: bool) -> None:
+        self._reactor = reactor
+        # Making one for TLS reads every trusted certificate.
+        self._endpoint = lru_cache(KEPT_ENDPOINTS)(
+            partial(endpoint_for, GuardedReactor(reactor, public_only))
+        )
+        self._idle: dict[Server, dict[Connection, None]] = {}
+        self._expiry: Deadlines[Connection] = Deadlines(reactor, self._discard, 1)
+
+    def take(self, server: Server) -> Connection | None:
+        """The one that was used last, which its server is the least likely to be closing."""
+        if not (idle := self._idle.get(server)):
+            return None
+        connection, _ = idle.popitem()
+        self._forget(connection)
+        return connection
+
+    async def dial(self, server: Server, timeout: float) -> Connection:
+        """Raises `NotSent`."""
+        connection = Connection(server)
+        try:
+            await connectProtocol(self._endpoint(*server), connection).addTimeout(
+                timeout, self._reactor, _late
+            )
+        except error.ConnectingCancelledError:
+            raise CancelledError from None
+        except AddressRefused as refusal:
+            raise Forbidden(str(refusal)) from None
+        except (error.ConnectError, error.DNSLookupError, TimeoutError) as problem:
+            raise NotSent(why_unreachable(problem)) from None
+        return connection
+
+    def keep(self, connection: Connection) -> None:
+        if len(self._expiry) >= MAX_IDLE_CONNECTIONS:
+            self._discard(next(iter(self._expiry)))
+        # What it says unasked, such as a 408, must not pass for the answer to the next request.
+        connection.on_data = connection.on_lost = self._discard
+        self._idle.setdefault(connection.server, {})[connection] = None
+        self._expiry.allow(connection, IDLE_SECONDS)
+
+    def close(self) -> None:
+        for connection in list(self._expiry):
+            self._discard(connection)
+
+    def _discard(self, connection: Connection, cause: object = None) -> None:
+        del self._idle[connection.server][connection]
+        self._forget(connection)
+        connection.drop()
+
+    def _forget(self, connection: Connection) -> None:
+        self._expiry.pop(connection, None)
+        if not self._idle[connection.server]:
+            del self._idle[connection.server]
+
+
+def _late(outcome: object, seconds: float) -> None:
+    raise TimeoutError
+
+
+def _ignore(connection: Connection, news: object) -> None:
+    pass
