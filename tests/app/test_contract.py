@@ -178,10 +178,13 @@ def test_unknown_sessions_are_no_error_to_stop(bridge, method):
     }
 
 
-def test_a_cancel_overtakes_its_turn_on_the_same_socket(bridge):
-    ids = {"sessionId": "overtaken", "threadId": "overtaken"}
+@pytest.mark.parametrize("attached", [0, 6 << 20])
+def test_a_cancel_right_behind_its_turn_finds_it_and_is_answered_first(bridge, attached):
+    ids = dict.fromkeys(["sessionId", "threadId"], f"overtaken-{attached}")
+    files = [{"name": "a.bin", "content": "A" * attached}] if attached else []
+    task = {**ids, "taskPrompt": "STREAM 1000 50", "inlineAttachments": files}
     with App(bridge).socket() as socket:
-        socket.send(json.dumps(envelope("session.start", {**ids, "taskPrompt": "STREAM 1000 50"}, "turn")))
+        socket.send(json.dumps(envelope("session.start", task, "turn")))
         socket.send(json.dumps(envelope("session.cancel", ids, "cancel")))
         responses = (frame for frame in map(json.loads, socket) if "id" in frame)
         first, second = next(responses), next(responses)

@@ -20,6 +20,7 @@ from xwbridge.storage.schema.sessions import updates
 from xwbridge.wire import json
 from xwbridge.wire.beat import Beat
 
+Listener = Callable[[Failure | None], object]
 Words = type[Text] | type[Reasoning]
 
 
@@ -60,13 +61,21 @@ class Feed:
     def flush(self) -> None:
         """`commit`, with nobody waiting."""
         if self._held or self._unwritten:
-            self._write([], None)
+            self.write([], None)
 
     def commit(self, *with_them: Write) -> Deferred[None]:
         """Store what has been added, in one transaction with these rows, and then show it."""
         shown: Deferred[None] = Deferred()
-        self._write(list(with_them), shown)
+        self.write(list(with_them), shown.callback)
         return shown
+
+    def write(self, writes: list[Write], listener: Listener | None) -> None:
+        """`commit` without the cost of a Deferred."""
+        self._release()
+        batch, self._unwritten = self._unwritten, []
+        for seq, body in batch:
+            writes.append((updates, (self._key, seq, body)))
+        self._journal.write(writes, partial(self._on_written, batch, listener))
 
     def stored_after(self, seq: int) -> Deferred[list[Update]]:
         return self._database.read(history.updates_after, self._key, seq)
@@ -76,21 +85,12 @@ class Feed:
             text, self._held = "".join(self._held), []
             self.add(self._held_origin, self._held_kind(text))
 
-    def _write(self, writes: list[Write], waiter: Deferred[None] | None) -> None:
-        self._release()
-        batch, self._unwritten = self._unwritten, []
-        for seq, body in batch:
-            writes.append((updates, (self._key, seq, body)))
-        self._journal.write(writes, partial(self._on_written, batch, waiter))
-
-    def _on_written(
-        self, batch: list[Update], waiter: Deferred[None] | None, failure: Failure | None
-    ) -> None:
+    def _on_written(self, batch: list[Update], listener: Listener | None, failure: Failure | None) -> None:
         if batch and not failure:
             self.stored_seq = batch[-1][0]
             for watcher in tuple(self.watchers):
                 watcher(batch)
-        if waiter:
-            waiter.callback(failure)
+        if listener:
+            listener(failure)
         elif failure:
             self.on_failure(failure)

@@ -63,12 +63,17 @@ class Runner:
         return self.providers[provider_id]
 
     async def open_workspace(self, turn: Turn, root: Path | None = None) -> Workspace:
+        """It is made while the request is being stored, and returned only once that is on disk."""
         request, attachments, turn.attachments = turn.request, turn.attachments, ()
+        if attachments:  # A turn that is not run leaves no file behind.
+            await turn.accepted.wait()
         if request.requires_directory:
             await self.workspaces.require(turn.session.workspace_name, request.directory, root)
         workspace = await self.workspaces.open(
             turn.session.workspace_name, request.directory, root, attachments
         )
+        if not turn.accepted.fired:
+            await turn.accepted.wait()
         since_ns = int(request.created_at * 1e9) if turn.rejoining else workspace.since_ns
         turn.workspace = Workspace(workspace.directory, since_ns)
         turn.result.directory = str(workspace.directory)

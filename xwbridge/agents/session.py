@@ -1,8 +1,9 @@
 """One session: its turns, which run one at a time and belong to no connection."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,7 @@ from xwbridge.agents.workspaces import Workspace
 from xwbridge.storage.database import StorageFailure
 from xwbridge.storage.schema.sessions import results, sessions, turns
 from xwbridge.wire import json
+from xwbridge.wire.deadlines import deadlines_of
 from xwbridge.wire.waiting import Latch, spawn
 
 MAX_QUEUED_TURNS = 16
@@ -74,6 +76,8 @@ class Session:
         #: The turn at the front is running, or its agent is being stopped.
         self.queue: deque[Turn] = deque()
         self.closed = False
+        #: Set while a message is being taken in. Later requests wait for it, to keep their order.
+        self.intake: Latch[None] | None = None
         self._clock, self._runner, self._artifacts = runner.clock, runner, artifacts
         self._timeouts, self._on_idle = timeouts, on_idle
         #: How many results are still to be written.
@@ -94,6 +98,15 @@ class Session:
     def status(self) -> str:
         return "waiting" if self.approvals.pending else "running" if self.open_turns else "idle"
 
+    @contextmanager
+    def taking_in(self) -> Iterator[None]:
+        self.intake = intake = Latch[None]()
+        try:
+            yield
+        finally:
+            self.intake = None
+            intake.fire(None)
+
     def submit(self, request: Request, attachments: Sequence[Attachment] = ()) -> Turn:
         if len(self.queue) > MAX_QUEUED_TURNS:
             raise Refused(f"This session already has {MAX_QUEUED_TURNS} turns waiting", "SESSION_QUEUE_FULL")
@@ -110,7 +123,8 @@ class Session:
         self.feed.add(turn.origin, StatusUpdate("queued" if self.queue else "started"))
         self.queue.append(turn)
         row = self.key, turn.number, request.client_request_id, json.encode(request)
-        spawn(self._live(turn, self.feed.commit(self._row(), (turns, row))))
+        self.feed.write([self._row(), (turns, row)], turn.on_request_written)
+        self._begin(turn)
         return turn
 
     async def recover(self, unfinished: Sequence[history.StoredTurn]) -> None:
@@ -124,7 +138,8 @@ class Session:
             turn.stop("interrupted", "The bridge restarted before this turn began.", "INTERRUPTED")
         self.queue += first, *queued
         for turn in (first, *queued):
-            spawn(self._live(turn, None))
+            turn.accepted.fire(None)
+            self._begin(turn)
 
     def cancel(self) -> bool:
         """Stop the running turn and those queued behind it. False if there was none."""
@@ -159,12 +174,18 @@ class Session:
             if provider := self._runner.providers.get(provider_id):
                 provider.release(conversation.name, conversation.handle)
 
-    async def _live(self, turn: Turn, accepted: Deferred[None] | None) -> None:
-        """A turn's whole life. Its client gets the result without waiting for a slow agent to stop."""
-        work = Deferred.fromCoroutine(self._work(turn, accepted))
+    def _begin(self, turn: Turn) -> None:
+        def settle(outcome: object) -> None:
+            halted.fire(None)
+            _settle(outcome, turn)
+
         halted: Latch[None] = Latch()
-        work.addBoth(_settle, turn).addBoth(halted.fire)
-        await turn.stopped.wait()
+        context = copy_context()  # The log and the audit trail name its request.
+        work = Deferred.fromCoroutine(self._work(turn)).addBoth(settle)
+        turn.stopped.listen(lambda _: context.run(spawn, self._wind_up(turn, work, halted)))
+
+    async def _wind_up(self, turn: Turn, work: Deferred[None], halted: Latch[None]) -> None:
+        """Its client gets the result without waiting for a slow agent to stop."""
         if turn.phase is Phase.LEFT:
             # It stays in the queue, so that the session stays marked for recovery.
             self.approvals.forget_all()
@@ -185,13 +206,7 @@ class Session:
             self._on_idle(self)
         turn.gone.fire(None)
 
-    async def _work(self, turn: Turn, accepted: Deferred[None] | None) -> str:
-        try:
-            if accepted:
-                await accepted
-        except StorageFailure:
-            turn.stored = False
-            raise
+    async def _work(self, turn: Turn) -> str:
         while self.queue[0] is not turn:
             await self.queue[0].gone.wait()
         if turn.phase is Phase.QUEUED:
@@ -201,8 +216,9 @@ class Session:
         if turn.phase is not Phase.RUNNING:
             raise CancelledError
         limit = self._timeouts.turn
-        timer = self._clock.callLater(limit, turn.stop, "failed", f"Timed out after {limit:g} s", "TIMEOUT")
-        turn.closers.append(lambda: timer.active() and timer.cancel())
+        time_out = partial(turn.stop, "failed", f"Timed out after {limit:g} s", "TIMEOUT")
+        (deadlines := deadlines_of(self._clock)).allow(time_out, limit)
+        turn.closers.append(partial(deadlines.pop, time_out, None))
         if team := turn.request.team:
             return await Teamwork(self._runner, turn, team).run()
         return await self._runner.run_alone(turn)

@@ -161,6 +161,8 @@ class Sessions(Service):
             session = self._known.get(name) or (self._adopt(stored) if stored else None)
         if recovery := self._recovering.get(name):
             await recovery.wait()
+        while session and session.intake:
+            await session.intake.wait()
         return session
 
     def _adopt(self, stored: StoredSession) -> Session:

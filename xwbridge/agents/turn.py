@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 from twisted.internet.defer import CancelledError, Deferred, succeed
+from twisted.python.failure import Failure
 
 from xwbridge.agents import approvals
 from xwbridge.agents.approvals import Approvals, Held, Resolved
@@ -80,12 +81,14 @@ class Turn:
         self.tool_server: ToolServerParams | None = None
         #: These run when the outcome is decided, before anyone hears of it.
         self.closers: list[Callable[[], object]] = []
+        #: Its request is on disk. No agent may hear of it before.
+        self.accepted: Latch[None] = Latch()
         # In this order: the outcome is decided, the result is on disk, the agent has stopped.
         self.stopped: Latch[None] = Latch()
         self.ended: Latch[Result] = Latch()
         self.gone: Latch[None] = Latch()
         self._granted = request.granted
-        self._news: Latch[None] = Latch()
+        self._news: Latch[None] | None = None
 
     @property
     def text(self) -> str:
@@ -100,6 +103,13 @@ class Turn:
         return [
             held for held in self.session.approvals.pending.values() if held.origin.startswith(self.origin)
         ]
+
+    def on_request_written(self, failure: Failure | None) -> None:
+        if failure:
+            self.stored = False
+            self.stop("failed", f"The turn was not run: {failure.value}", "STORAGE_FAILED")
+        else:
+            self.accepted.fire(None)
 
     def stop(self, status: Status | Literal["running"], error: str = "", code: str = "") -> None:
         """Decide the outcome; `running` leaves the turn upstream. Only the first call counts."""
@@ -123,6 +133,7 @@ class Turn:
 
     def when_news(self) -> Deferred[None]:
         """Fires at its next question, or at its end."""
+        self._news = self._news or Latch()
         return self._news.wait()
 
     def ask_person(self, origin: bytes, permission: Permission) -> Deferred[bool]:
@@ -152,5 +163,6 @@ class Turn:
         return resolved.decision != "deny"
 
     def _wake(self) -> None:
-        news, self._news = self._news, Latch()
-        news.fire(None)
+        news, self._news = self._news, None
+        if news:
+            news.fire(None)

@@ -39,18 +39,22 @@ class Tasks:
     async def run(self, params: TaskParams, call: Call) -> Fields:
         peer = peer_of(call)
         params.thread_id = params.thread_id or params.session_id
-        files = await attachments.decoded(peer.clock, params.inline_attachments or ())
         session = await self._sessions.open(peer.key.owner, params.session_id, params.thread_id)
         if session.state.turns and not may_use(peer.key, session.state.provider):
             raise RpcError(FORBIDDEN, "This key may not use that session's agent")
         try:
-            turn, question = await self._turn_for(peer, session, params, files)
+            if params.inline_attachments:
+                with session.taking_in():
+                    files = await attachments.decoded(peer.clock, params.inline_attachments)
+                    turn, question = await self._turn_for(peer, session, params, files)
+                del files
+            else:
+                turn, question = await self._turn_for(peer, session, params, [])
         except Unroutable as error:
             return results.unroutable(str(error))
         except Refused as error:
             return results.failure(str(error), error.code)
         params.task_prompt = params.inline_attachments = None  # The turn may run for hours.
-        del files
         ids = SessionParams(session_id=params.session_id, thread_id=params.thread_id)
         after_seq, shown = (question.seq, question.text) if question else (turn.request.after_seq, "")
         return await self._follower.follow(
