@@ -84,6 +84,7 @@ class Floor(ServerFactory):
     def buildProtocol(self, address: object) -> Any:
         def accept(socket: websocket.WebSocket) -> None:
             write_promptly(socket.transport)
+            socket.transport.setTcpNoDelay(True)
             socket.receiver = partial(self._on_request, socket)
 
         protocol = self._acceptor.protocol(accept)
