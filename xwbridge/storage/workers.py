@@ -9,6 +9,8 @@ from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
+from xwbridge.wire.internals.sockets import soon_on
+
 P = ParamSpec("P")
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -66,7 +68,7 @@ class Batcher(Generic[Item, T]):
     """
 
     def __init__(self, clock: Any, run: Callable[[list[Item]], Deferred[Sequence[T] | None]]) -> None:
-        self._clock, self._run = clock, run
+        self._clock, self._soon, self._run = clock, soon_on(clock), run
         self._items: list[Item] = []
         self._listeners: list[Callable[[T | Failure], object]] = []
         self._busy = False
@@ -86,8 +88,10 @@ class Batcher(Generic[Item, T]):
             self._start_soon()
 
     def _start_soon(self) -> None:
-        pause = self._not_before - self._clock.seconds()
-        self._clock.callLater(pause if 0 < pause <= MAX_GATHER_SECONDS else 0, self._start)
+        if 0 < (pause := self._not_before - self._clock.seconds()) <= MAX_GATHER_SECONDS:
+            self._clock.callLater(pause, self._start)
+        else:
+            self._soon(self._start)
 
     def _start(self) -> None:
         items, listeners, self._items, self._listeners = self._items, self._listeners, [], []

@@ -6,6 +6,8 @@ from typing import Any
 
 from twisted.logger import Logger
 
+from xwbridge.wire.internals.sockets import soon_on
+
 #: It leaves room, within the 50 ms for which text may be merged, for the read and the commit.
 BEAT_SECONDS = 0.045
 
@@ -31,7 +33,7 @@ class Beat:
     def __init__(self, clock: Any) -> None:
         #: Whoever waits for a turn's first text. Meanwhile no upstream is left unread for a whole beat.
         self.impatient: set[object] = set()
-        self._clock = clock
+        self._clock, self._soon = clock, soon_on(clock)
         self._reads, self._releases, self._hurried = _Due(), _Due(), _Due()
         self._is_set = False
 
@@ -46,7 +48,7 @@ class Beat:
     def release_at_once(self, flush: Action) -> None:
         """As soon as the input that has already arrived is dealt with."""
         if not self._hurried:
-            self._clock.callLater(0, self._hurried.run)
+            self._soon(self._hurried.run)
         self._hurried[flush] = None
 
     def _set(self) -> None:

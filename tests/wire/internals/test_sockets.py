@@ -5,11 +5,11 @@ import socket
 import pytest
 import pytest_twisted
 from twisted.internet import reactor
-from twisted.internet.defer import DeferredQueue
+from twisted.internet.defer import Deferred, DeferredQueue
 from twisted.internet.protocol import Factory, Protocol
 from twisted.internet.task import Clock, deferLater
 
-from xwbridge.wire.internals.sockets import unsent_bytes, write_promptly
+from xwbridge.wire.internals.sockets import soon_on, unsent_bytes, write_promptly
 from xwbridge.wire.process import child_environment, launch
 from xwbridge.wire.stall import STALL_SECONDS, SocketChannel
 
@@ -116,3 +116,20 @@ async def test_a_childs_pipes_carry_more_than_they_hold_in_order(tmp_path):
     assert [await echoed.get() for _ in messages] == messages
     child.close()
     await child.ended.wait()
+
+
+@pytest_twisted.ensureDeferred
+async def test_what_is_to_run_soon_runs_in_order_and_its_timers_and_writes_are_not_overslept(pair):
+    def first():
+        soon(last)
+        raise ValueError("this one fails")
+
+    def last():
+        transport.write(b"written")
+        reactor.callLater(0.001, lambda: done.callback(theirs.recv(100)))
+
+    (transport, theirs), soon, done, steps = pair, soon_on(reactor), Deferred(), []
+    soon(first)
+    soon(lambda: steps.append(unsent_bytes(transport)))
+    assert not steps
+    assert (await done, steps) == (b"written", [0])

@@ -1,17 +1,21 @@
 """The reactor's loop and its transports: sockets, and the pipes of child processes."""
 
 import os
-from collections.abc import Iterable
-from functools import cache
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from socket import SO_RCVBUF, SOL_SOCKET
 from typing import Any
 
 from twisted.internet import main, process, tcp
+from twisted.logger import Logger
 from twisted.protocols.policies import ProtocolWrapper
 
 _EVENTS_PER_PASS = 1024
 _PIPE_BYTES, _SOCKET_BYTES = 64 << 10, 512 << 10
 _PROMPT = tcp.Connection, process.ProcessWriter
+
+log = Logger()
 
 
 def write_promptly(transport: Any) -> None:
@@ -21,9 +25,18 @@ def write_promptly(transport: Any) -> None:
     Pull producers and half-closing do not work on it afterwards.
     """
     transport = _beneath_tls(transport)
-    if isinstance(transport, _PROMPT) and type(transport.reactor).__name__ == "EPollReactor":
+    if isinstance(transport, _PROMPT) and _is_epoll(transport.reactor):
         kind: Any = type(transport)
         transport.__class__ = _prompt(kind, transport.reactor)
+
+
+def soon_on(clock: Any) -> Callable[[Callable[[], object]], object]:
+    """Gives what `callLater(0, ...)` does, before the reactor next waits and without the cost of a timer."""
+    return _loop_of(clock).soon.append if _is_epoll(clock) else partial(clock.callLater, 0)
+
+
+def _is_epoll(reactor: Any) -> bool:
+    return type(reactor).__name__ == "EPollReactor"
 
 
 @cache
@@ -100,11 +113,15 @@ class _Loop:
 
     def __init__(self, reactor: Any) -> None:
         self.unflushed: set[Any] = set()
+        self.soon: deque[Callable[[], object]] = deque()
         self._reactor = reactor
         reactor.doIteration = self._iterate
 
     def _iterate(self, timeout: float | None) -> None:
         reactor = self._reactor
+        if self.soon:
+            self._run_soon()
+            timeout = reactor.running and reactor.timeout()  # They may have set timers.
         for transport in tuple(self.unflushed):
             self.unflushed.remove(transport)
             if transport.connected and not _sent_at_once(transport):
@@ -113,6 +130,13 @@ class _Loop:
         for descriptor, event in reactor._poller.poll(timeout, _EVENTS_PER_PASS):
             if selectable := reactor._selectables.get(descriptor):
                 reactor._doReadOrWrite(selectable, descriptor, event)
+
+    def _run_soon(self) -> None:
+        while self.soon:
+            try:
+                self.soon.popleft()()
+            except Exception:
+                log.failure("Work at the end of a reactor pass failed")
 
     def _write_as_usual(self, transport: Any) -> None:
         self._reactor._doReadOrWrite(transport, transport.fileno(), self._reactor._POLL_OUT)
