@@ -7,7 +7,7 @@ The May build has no such frame: its last blocks are `Execution context:` and pe
 import re
 from collections.abc import Sequence
 
-from attrs import frozen
+from msgspec import Struct
 
 from xwbridge.agents.records import Decision
 
@@ -37,8 +37,7 @@ _SPELLINGS: dict[Decision, str] = {
 _REPLIES = {word: decision for decision, words in _SPELLINGS.items() for word in words.split(",")}
 
 
-@frozen
-class Prompt:
+class Prompt(Struct, frozen=True):
     #: The preamble, cut wherever it names the directory to work in.
     pieces: tuple[str, ...]
     words: str

@@ -76,7 +76,8 @@ class Tasks:
         prompt = preamble.split(params.task_prompt or "")
         if not (prompt.pieces or files or (prompt.words and not prompt.words.isspace())):
             raise RpcError(INVALID_PARAMS, "Invalid params: `taskPrompt` is missing or empty")
-        question, decision = session.state.question, None if files else prompt.reply
+        question = session.state.question
+        decision = prompt.reply if question and not files else None
         if question and decision and (turn := await self._asker(peer, session, question)):
             is_first_reply = session.state.question is question
             audit.note(decision=decision)

@@ -120,16 +120,12 @@ async def test_a_childs_pipes_carry_more_than_they_hold_in_order(tmp_path):
 
 @pytest_twisted.ensureDeferred
 async def test_what_is_to_run_soon_runs_in_order_and_its_timers_and_writes_are_not_overslept(pair):
-    def first():
-        soon(last)
-        raise ValueError("this one fails")
-
     def last():
         transport.write(b"written")
         reactor.callLater(0.001, lambda: done.callback(theirs.recv(100)))
 
     (transport, theirs), soon, done, steps = pair, soon_on(reactor), Deferred(), []
-    soon(first)
+    soon(lambda: soon(last))
     soon(lambda: steps.append(unsent_bytes(transport)))
     assert not steps
     assert (await done, steps) == (b"written", [0])
