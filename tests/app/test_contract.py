@@ -2,6 +2,7 @@
 
 import base64
 import json
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -191,6 +192,21 @@ def test_a_cancel_right_behind_its_turn_finds_it_and_is_answered_first(bridge, a
 
     assert (first["id"], first["result"]["cancelled"]) == ("cancel", True)
     assert {"success": False, "status": "cancelled", "error": "cancelled"}.items() <= second["result"].items()
+
+
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_cancel_stays_behind_a_message_that_waits_for_storage(bridge, closed):
+    ids = dict.fromkeys(["sessionId", "threadId"], f"behind-{closed}")
+    task = {**ids, "taskPrompt": "STREAM 1000 50", "clientRequestId": "second"}
+    App(bridge).call("session.start", **ids, taskPrompt="SAY first")
+    with App(bridge).socket() as socket:
+        steps = [*[("close", ids)] * closed, ("message", task), ("cancel", ids)]
+        for verb, params in steps:
+            socket.send(json.dumps(envelope(f"session.{verb}", params, verb)))
+        responses = (frame for frame in map(json.loads, socket) if "id" in frame)
+        results = {frame["id"]: frame["result"] for frame in islice(responses, len(steps))}
+
+    assert (results["cancel"]["cancelled"], results["message"]["status"]) == (True, "cancelled")
 
 
 def test_close_forgets(bridge):

@@ -63,9 +63,9 @@ class Runner:
         return self.providers[provider_id]
 
     async def open_workspace(self, turn: Turn, root: Path | None = None) -> Workspace:
-        """It is made while the request is being stored, and returned only once that is on disk."""
+        """Makes the directory while the request is being stored, and returns once that is on disk."""
         request, attachments, turn.attachments = turn.request, turn.attachments, ()
-        if attachments:  # A turn that is not run leaves no file behind.
+        if attachments:  # A turn that could not be stored leaves at most an empty directory.
             await turn.accepted.wait()
         if request.requires_directory:
             await self.workspaces.require(turn.session.workspace_name, request.directory, root)

@@ -1,8 +1,8 @@
 """One session: its turns, which run one at a time and belong to no connection."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -76,8 +76,6 @@ class Session:
         #: The turn at the front is running, or its agent is being stopped.
         self.queue: deque[Turn] = deque()
         self.closed = False
-        #: Set while a message is being taken in. Later requests wait for it, to keep their order.
-        self.intake: Latch[None] | None = None
         self._clock, self._runner, self._artifacts = runner.clock, runner, artifacts
         self._timeouts, self._on_idle = timeouts, on_idle
         #: How many results are still to be written.
@@ -97,15 +95,6 @@ class Session:
     @property
     def status(self) -> str:
         return "waiting" if self.approvals.pending else "running" if self.open_turns else "idle"
-
-    @contextmanager
-    def taking_in(self) -> Iterator[None]:
-        self.intake = intake = Latch[None]()
-        try:
-            yield
-        finally:
-            self.intake = None
-            intake.fire(None)
 
     def submit(self, request: Request, attachments: Sequence[Attachment] = ()) -> Turn:
         if len(self.queue) > MAX_QUEUED_TURNS:
@@ -175,13 +164,9 @@ class Session:
                 provider.release(conversation.name, conversation.handle)
 
     def _begin(self, turn: Turn) -> None:
-        def settle(outcome: object) -> None:
-            halted.fire(None)
-            _settle(outcome, turn)
-
         halted: Latch[None] = Latch()
         context = copy_context()  # The log and the audit trail name its request.
-        work = Deferred.fromCoroutine(self._work(turn)).addBoth(settle)
+        work = Deferred.fromCoroutine(self._work(turn)).addBoth(_settle, turn, halted)
         turn.stopped.listen(lambda _: context.run(spawn, self._wind_up(turn, work, halted)))
 
     async def _wind_up(self, turn: Turn, work: Deferred[None], halted: Latch[None]) -> None:
@@ -289,8 +274,9 @@ def _stop_running_turn(queue: deque[Turn], failure: Failure) -> None:
         queue[0].stop("failed", f"The turn was stopped: {failure.value}", "STORAGE_FAILED")
 
 
-def _settle(outcome: Any, turn: Turn) -> None:
+def _settle(outcome: Any, turn: Turn, halted: Latch[None]) -> None:
     """Decide the turn's outcome from how its work ended, unless something else has decided it."""
+    halted.fire(None)
     if not isinstance(outcome, Failure):
         if turn.is_live:
             turn.result.output = outcome

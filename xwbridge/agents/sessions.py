@@ -17,6 +17,7 @@ from xwbridge.agents.feed import Feed
 from xwbridge.agents.history import StoredSession
 from xwbridge.agents.journal import Journal
 from xwbridge.agents.names import Name, Names
+from xwbridge.agents.order import Order
 from xwbridge.agents.ownership import Elsewhere, Numbers
 from xwbridge.agents.provider import CANCEL_GRACE_SECONDS, Attachment
 from xwbridge.agents.records import Request, SessionState
@@ -52,6 +53,8 @@ class Sessions(Service):
         self._clock, self._database, self._cluster = runner.clock, database, cluster
         self._runner, self._artifacts = runner, artifacts
         self._timeouts, self._drain_seconds = timeouts, drain_seconds
+        #: A message holds its place from before `open` until after `submit`.
+        self.order = Order(self._clock)
         self._journal = Journal(self._clock, database, cluster)
         self._numbers = Numbers(self._clock, cluster)
         self._lookups: Batcher[Name, StoredSession | None] = Batcher(
@@ -106,7 +109,12 @@ class Sessions(Service):
                     self._give_up_if_vacant(name)
 
     async def find(self, owner: str, session_id: str) -> Session | None:
-        session = await self._load((owner, session_id))
+        """Once the messages that came before have been submitted."""
+        await self.order.enter(name := (owner, session_id))
+        try:
+            session = await self._load(name)
+        finally:
+            self.order.leave(name)
         return None if session is None or session.closed else session
 
     async def open(self, owner: str, session_id: str, thread_id: str) -> Session:
@@ -161,8 +169,6 @@ class Sessions(Service):
             session = self._known.get(name) or (self._adopt(stored) if stored else None)
         if recovery := self._recovering.get(name):
             await recovery.wait()
-        while session and session.intake:
-            await session.intake.wait()
         return session
 
     def _adopt(self, stored: StoredSession) -> Session:

@@ -39,22 +39,21 @@ class Tasks:
     async def run(self, params: TaskParams, call: Call) -> Fields:
         peer = peer_of(call)
         params.thread_id = params.thread_id or params.session_id
-        session = await self._sessions.open(peer.key.owner, params.session_id, params.thread_id)
-        if session.state.turns and not may_use(peer.key, session.state.provider):
-            raise RpcError(FORBIDDEN, "This key may not use that session's agent")
+        await self._sessions.order.enter(name := (peer.key.owner, params.session_id))
         try:
-            if params.inline_attachments:
-                with session.taking_in():
-                    files = await attachments.decoded(peer.clock, params.inline_attachments)
-                    turn, question = await self._turn_for(peer, session, params, files)
-                del files
-            else:
-                turn, question = await self._turn_for(peer, session, params, [])
+            files = await attachments.decoded(peer.clock, params.inline_attachments or ())
+            session = await self._sessions.open(*name, params.thread_id)
+            if session.state.turns and not may_use(peer.key, session.state.provider):
+                raise RpcError(FORBIDDEN, "This key may not use that session's agent")
+            turn, question = await self._turn_for(peer, session, params, files)
         except Unroutable as error:
             return results.unroutable(str(error))
         except Refused as error:
             return results.failure(str(error), error.code)
+        finally:
+            self._sessions.order.leave(name)
         params.task_prompt = params.inline_attachments = None  # The turn may run for hours.
+        del files
         ids = SessionParams(session_id=params.session_id, thread_id=params.thread_id)
         after_seq, shown = (question.seq, question.text) if question else (turn.request.after_seq, "")
         return await self._follower.follow(
@@ -125,15 +124,10 @@ class Tasks:
         )
 
     async def _earlier_turn(self, session: Session, client_request_id: str) -> Turn | StoredTurn | None:
-        checked = 0
-        # A repeat may arrive, run and end while storage is being read.
-        while True:
-            for turn in session.queue:
-                if turn.request.client_request_id == client_request_id and turn.stored:
-                    return turn
-            if checked == session.state.turns:
-                return None
-            checked = session.state.turns
-            stored = await self._database.read(history.turn_for_request, session.key, client_request_id)
-            if stored:
-                return stored if stored.result else await self._follower.find(session, stored.number)
+        for turn in session.queue:
+            if turn.request.client_request_id == client_request_id and turn.stored:
+                return turn
+        if not session.state.turns:
+            return None
+        stored = await self._database.read(history.turn_for_request, session.key, client_request_id)
+        return await self._follower.find(session, stored.number) if stored and not stored.result else stored

@@ -7,6 +7,8 @@ from twisted.internet.defer import Deferred, succeed
 from xwbridge.wire.waiting import Latch
 
 MAX_MESSAGE_BYTES = 64 << 20
+#: Of an upstream's HTTP response.
+MAX_HEAD_BYTES = 256 << 10
 #: A message up to this size costs no more than its connection does.
 SMALL_MESSAGE_BYTES = 64 << 10
 

@@ -9,20 +9,12 @@ from autobahn.twisted.websocket import (
     WebSocketServerFactory,
     WebSocketServerProtocol,
 )
-from twisted.internet import error
-from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.defer import Deferred
 
 from xwbridge import __version__
 from xwbridge.wire import json
-from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected, ignore
-from xwbridge.wire.dialling import (
-    BAD_CERTIFICATE,
-    CONNECT_SECONDS,
-    MAX_HEAD_BYTES,
-    endpoint_for,
-    is_bad_certificate,
-    why_unreachable,
-)
+from xwbridge.wire.channel import MAX_HEAD_BYTES, MAX_MESSAGE_BYTES, Disconnected, ignore
+from xwbridge.wire.dialling import BAD_CERTIFICATE, CONNECT_SECONDS, dial, endpoint_for, is_bad_certificate
 from xwbridge.wire.framing import TooLong
 from xwbridge.wire.gather import Gatherer
 from xwbridge.wire.internals.sockets import read_fully, unsent_bytes, write_promptly
@@ -272,10 +264,5 @@ async def connect(
     endpoint = endpoint_for(reactor, factory.host, factory.port, factory.isSecure)
     if ":" in factory.host:  # From here on it is only for the Host header.
         factory.host = f"[{factory.host}]"
-    try:
-        await endpoint.connect(factory)
-    except error.ConnectingCancelledError:
-        raise CancelledError from None
-    except (error.ConnectError, error.DNSLookupError, ValueError) as problem:
-        raise Disconnected(why_unreachable(problem)) from None
+    await dial(endpoint, factory)
     return await protocol.opened

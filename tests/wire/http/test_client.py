@@ -161,3 +161,46 @@ async def test_an_upload_that_falls_short_fails_at_once(server):
     body.length += 1
     with pytest.raises(Disconnected, match="could not be read"):
         await server.ask("PUT", body=body)
+
+
+@pytest_twisted.ensureDeferred
+async def test_a_connection_that_still_holds_part_of_a_body_serves_no_other_request(server):
+    await server.ask("POST", body=bytes(64 << 20))
+    await server.ask()
+    assert len(server.lines) == 2
+
+
+@pytest_twisted.ensureDeferred
+async def test_a_hang_up_during_an_upload_is_not_blamed_on_the_body(server):
+    class Endless:
+        length, sending = 10, Deferred()
+
+        def startProducing(self, consumer):
+            return self.sending
+
+        def stopProducing(self):
+            self.sending.cancel()
+
+    server.answer, asking = b"", server.ask("PUT", body=Endless())
+    (await server.asked.get()).transport.loseConnection()
+    with pytest.raises(Disconnected, match="connection was lost"):
+        await asking
+
+
+@pytest_twisted.ensureDeferred
+async def test_a_body_with_no_length_ends_with_a_close_but_not_with_a_reset(server):
+    def ask(hang_up):
+        return server.ask(stream=lambda status, headers: hang_up(server.lines[-1].transport))
+
+    server.answer = b"HTTP/1.1 200 OK\r\n\r\nhi"
+    assert (await ask(lambda transport: transport.loseConnection())).body == b"hi"
+    with pytest.raises(Disconnected, match="was lost"):
+        await ask(lambda transport: transport.abortConnection())
+
+
+@pytest_twisted.ensureDeferred
+async def test_a_cancel_during_the_lookup_is_a_cancel(server):
+    server.host = server.host.replace("127.0.0.1", "localhost")
+    (asking := server.ask()).cancel()
+    with pytest.raises(CancelledError):
+        await asking

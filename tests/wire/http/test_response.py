@@ -30,6 +30,10 @@ def read(*pieces, head_only=False):
         (SIZED.replace(b"OK", b"OK\r\nUpgrade: h2\r\nConnection: Upgrade"), 200, b"hi", True),
         (SIZED.replace(b"OK", b"OK\r\nConnection: x, Close"), 200, b"hi", False),
         (SIZED.replace(b"1.1", b"1.0"), 200, b"hi", False),
+        (b"HTTP/1.0 100 Continue\r\n\r\n" + SIZED, 200, b"hi", True),
+        (SIZED.replace(b"OK", b"OK\r\nFolded: a\r\n b\r\nSet-Cookie: \x01"), 200, b"hi", True),
+        (CHUNKED.replace(b"OK", b"OK\r\nTransfer-Encoding: chunked") + b"\r\n", 200, b"hi", True),
+        (CHUNKED.replace(b"OK", b"OK\r\nContent-Length: 1") + b"\r\n", 200, b"hi", False),
     ],
 )
 def test_a_response_is_whole_at_its_last_byte_however_it_is_cut(wire, status, body, is_reusable):
@@ -62,7 +66,7 @@ def test_the_answer_to_head_ends_with_its_head(wire, is_reusable):
     ("wire", "is_whole"), [(OK + b"\r\nhi", True), (SIZED[:-1], False), (CHUNKED, False), (OK, False)]
 )
 def test_a_closed_connection_ends_only_a_body_that_has_no_other_end(wire, is_whole):
-    (reader := read(wire)).feed_end()
+    (reader := read(wire)).feed_end(is_orderly=True)
     assert (reader.is_whole, reader.is_reusable) == (is_whole, False)
 
 
@@ -71,14 +75,14 @@ def test_a_closed_connection_ends_only_a_body_that_has_no_other_end(wire, is_who
     [
         (b"SSH-2.0-OpenSSH\r\n", "not valid HTTP/1.1"),
         (SIZED.replace(b"OK", b"OK\r\nContent-Length: 1"), "Content-Length"),
-        (SIZED.replace(b"OK", b"OK\r\nTransfer-Encoding: chunked"), "Content-Length"),
+        (CHUNKED.replace(b"Chunked", b"chunked\t"), "Transfer-Encoding"),
         (CHUNKED.replace(b"Chunked", b"gzip, chunked"), "Transfer-Encoding"),
         (b"HTTP/1.1 101 Switching\r\nConnection: Upgrade\r\nUpgrade: x\r\n\r\n", "not valid HTTP/1.1"),
         (OK + b"Long: " + b"x" * 300_000, "256 KiB"),
         (CHUNKED + b"Long: " + b"x" * 400_000, "256 KiB"),
         (b"HTTP/1.1 100 Continue\r\n\r\n" * 20_000, "256 KiB"),
     ],
-    ids=["ssh", "two lengths", "two framings", "gzip", "upgrade", "long head", "long trailer", "endless 100"],
+    ids=["ssh", "two lengths", "tab", "gzip", "upgrade", "long head", "long trailer", "endless 100"],
 )
 def test_what_cannot_be_a_response_is_refused_by_name(wire, cause):
     with pytest.raises(Disconnected, match=cause):

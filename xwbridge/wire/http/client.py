@@ -12,8 +12,9 @@ from xwbridge import __version__
 from xwbridge.wire.addresses import url_problem
 from xwbridge.wire.channel import MAX_MESSAGE_BYTES, Disconnected
 from xwbridge.wire.deadlines import deadlines_of
+from xwbridge.wire.dialling import Forbidden
 from xwbridge.wire.http.exchange import Exchange, Stream
-from xwbridge.wire.http.pool import Forbidden, Pool, Server
+from xwbridge.wire.http.pool import Pool, Server
 from xwbridge.wire.http.response import Reader, Response
 
 # Firewalls refuse a request that names no client, and one that names no encoding accepts them all.

@@ -4,13 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.error import ConnectionDone
 from twisted.python.failure import Failure
 
 from xwbridge.wire.channel import Disconnected
-from xwbridge.wire.dialling import BAD_CERTIFICATE, is_bad_certificate
+from xwbridge.wire.dialling import BAD_CERTIFICATE, NotSent, is_bad_certificate
 from xwbridge.wire.framing import TooLong
-from xwbridge.wire.http.pool import Connection, NotSent, Pool
+from xwbridge.wire.http.pool import Connection, Pool
 from xwbridge.wire.http.response import Headers, Reader, Response
+from xwbridge.wire.internals.sockets import unsent_bytes
 
 Sink = Callable[[bytes], object]
 Stream = Callable[[int, Headers], Sink | None]
@@ -50,7 +52,8 @@ class Exchange:
             self.done.errback(error)
 
     def _on_uploaded(self, outcome: object) -> None:
-        if self._upload:
+        # A transport that is closing stops its producer before it says why.
+        if self._upload and not (isinstance(outcome, Failure) and outcome.check(CancelledError)):
             self._upload = None
             self._transport.unregisterProducer()
             if self._unsent or isinstance(outcome, Failure):
@@ -65,7 +68,8 @@ class Exchange:
             self._advance()
 
     def _on_lost(self, connection: Connection, reason: Failure) -> None:
-        self._reader.feed_end()
+        # Many TLS servers close without the alert that would tell an end from a reset.
+        self._reader.feed_end(is_orderly=connection.server.tls or bool(reason.check(ConnectionDone)))
         self._cut_off = (
             NotSent(BAD_CERTIFICATE)
             if is_bad_certificate(reason)
@@ -87,7 +91,8 @@ class Exchange:
         if self.done.called or self._sink_is_busy:
             return
         if reader.is_whole:
-            self._end(at_once=bool(self._upload))  # It may have refused before the upload's end.
+            # After an early refusal, the server could take the rest of the body for another request.
+            self._end(at_once=bool(self._upload or unsent_bytes(self._transport)))
             self.done.callback(Response(reader.status, reader.headers, reader.take_body()))
         elif self._cut_off:
             self.fail(self._cut_off)

@@ -4,29 +4,20 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from twisted.internet import error
-from twisted.internet.defer import CancelledError, TimeoutError
-from twisted.internet.endpoints import connectProtocol
-from twisted.internet.protocol import Protocol
+from twisted.internet.defer import Deferred
+from twisted.internet.protocol import Factory, Protocol
 from twisted.python.failure import Failure
 
-from xwbridge.wire.channel import Disconnected
-from xwbridge.wire.deadlines import Deadlines
-from xwbridge.wire.dialling import AddressRefused, GuardedReactor, endpoint_for, why_unreachable
+from xwbridge.wire.deadlines import Deadlines, deadlines_of
+from xwbridge.wire.dialling import GuardedReactor, NotSent, dial, endpoint_for
 from xwbridge.wire.internals.sockets import write_promptly
 
 #: Over all servers. With fewer than a burst needs, each of its calls would pay for a connection.
 MAX_IDLE_CONNECTIONS = 512
 IDLE_SECONDS = 240
 KEPT_ENDPOINTS = 128
-
-
-class NotSent(Disconnected):
-    """The request certainly never reached the server. Any other `Disconnected` leaves that open."""
-
-
-class Forbidden(NotSent):
-    """The address policy refused the URL, or the address that its host resolved to."""
+#: TLS would wait for ever for the server to say goodbye too.
+HANG_UP_SECONDS = 5
 
 
 class Server(NamedTuple):
@@ -42,8 +33,8 @@ class Connection(Protocol):
     on_data: Callable[["Connection", bytes], object]
     on_lost: Callable[["Connection", Failure], object]
 
-    def __init__(self, server: Server) -> None:
-        self.server = server
+    def __init__(self, clock: Any, server: Server) -> None:
+        self.server, self._deadlines = server, deadlines_of(clock)
         self.on_data = self.on_lost = _ignore
 
     def connectionMade(self) -> None:
@@ -54,11 +45,20 @@ class Connection(Protocol):
         self.on_data(self, data)
 
     def connectionLost(self, reason: Any = None) -> None:
+        self.connected = False
+        self._deadlines.pop(self._abort, None)
         self.on_lost(self, reason)
 
     def drop(self, *, at_once: bool = False) -> None:
         self.on_data = self.on_lost = _ignore
-        self.transport.abortConnection() if at_once else self.transport.loseConnection()
+        if at_once:
+            self._abort()
+        elif self.connected:
+            self._deadlines.allow(self._abort, HANG_UP_SECONDS)
+            self.transport.loseConnection()
+
+    def _abort(self) -> None:
+        self.transport.abortConnection()
 
 
 class Pool:
@@ -79,20 +79,10 @@ class Pool:
         self._forget(connection)
         return connection
 
-    async def dial(self, server: Server, timeout: float) -> Connection:
-        """Raises `NotSent`."""
-        connection = Connection(server)
-        try:
-            await connectProtocol(self._endpoint(*server), connection).addTimeout(
-                timeout, self._reactor, _late
-            )
-        except error.ConnectingCancelledError:
-            raise CancelledError from None
-        except AddressRefused as refusal:
-            raise Forbidden(str(refusal)) from None
-        except (error.ConnectError, error.DNSLookupError, TimeoutError) as problem:
-            raise NotSent(why_unreachable(problem)) from None
-        return connection
+    def dial(self, server: Server, timeout: float) -> Deferred[Connection]:
+        """Fails with `NotSent`."""
+        factory = Factory.forProtocol(partial(Connection, self._reactor, server))
+        return dial(self._endpoint(*server), factory).addTimeout(timeout, self._reactor, _late)
 
     def keep(self, connection: Connection) -> None:
         if len(self._expiry) >= MAX_IDLE_CONNECTIONS:
@@ -117,8 +107,8 @@ class Pool:
             del self._idle[connection.server]
 
 
-def _late(outcome: object, seconds: float) -> None:
-    raise TimeoutError
+def _late(outcome: object, seconds: float) -> Connection:
+    raise NotSent(f"its address was not reached within {seconds:g} s")
 
 
 def _ignore(connection: Connection, news: object) -> None:

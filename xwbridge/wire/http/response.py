@@ -3,11 +3,12 @@
 from attrs import define
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from xwbridge.wire.channel import Disconnected
-from xwbridge.wire.dialling import MAX_HEAD_BYTES
+from xwbridge.wire.channel import MAX_HEAD_BYTES, Disconnected
 
 #: The values of each name, which is in lower case.
 Headers = dict[bytes, list[bytes]]
+
+_FRAMING_HEADERS = frozenset([b"content-length", b"transfer-encoding"])
 
 
 @define
@@ -40,7 +41,13 @@ class Reader:
         self._head_only = head_only
         self._pieces: list[bytes] = []
         self._parser = HttpResponseParser(self)
-        self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True)  # As RFC 9112 allows.
+        # Bare line feeds, folded lines and the like. They endanger a proxy, and we pass on no framing.
+        self._parser.set_dangerous_leniencies(
+            lenient_optional_cr_before_lf=True,
+            lenient_headers=True,
+            lenient_chunked_length=True,
+            lenient_keep_alive=True,
+        )
 
     def feed(self, data: bytes) -> None:
         """Raises `Disconnected` for what cannot be a response."""
@@ -49,17 +56,16 @@ class Reader:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade) as error:
             if not self.is_whole:
-                raise Disconnected(
-                    f"its answer is not valid HTTP/1.1: {error.__context__ or error}"
-                ) from None
+                cause = error.__context__ or error  # What one of the methods below raised, if any.
+                raise Disconnected(f"its answer is not valid HTTP/1.1: {cause}") from None
             self.is_reusable = False
         if self._framing > MAX_HEAD_BYTES:
             raise Disconnected(f"the head of its answer is over the limit of {MAX_HEAD_BYTES >> 10} KiB")
 
-    def feed_end(self) -> None:
+    def feed_end(self, *, is_orderly: bool) -> None:
         """The connection has closed, which is the only end that some bodies have."""
         self.is_reusable = False
-        if self.status and self.headers.keys().isdisjoint([b"content-length", b"transfer-encoding"]):
+        if is_orderly and self.status and _FRAMING_HEADERS.isdisjoint(self.headers):
             self.is_whole = True
 
     def take_body(self) -> bytes:
@@ -75,12 +81,12 @@ class Reader:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self.status:  # Or it is a trailer.
-            self.headers.setdefault(name.lower(), []).append(value.rstrip(b" \t"))
+            self.headers.setdefault(name.lower(), []).append(value.rstrip(b" "))
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) < 200:
             self.headers.clear()
-        elif (codings := self.headers.get(b"transfer-encoding")) and b",".join(codings).lower() != b"chunked":
+        elif set(map(bytes.lower, self.headers.get(b"transfer-encoding", ()))) - {b"chunked"}:
             raise ValueError("its Transfer-Encoding is not `chunked`")
         else:
             self.status = status
@@ -96,4 +102,5 @@ class Reader:
 
     def on_message_complete(self) -> None:
         if self.status:
-            self.is_whole, self.is_reusable = True, self._parser.should_keep_alive()
+            is_ambiguous = self.headers.keys() >= _FRAMING_HEADERS
+            self.is_whole, self.is_reusable = True, self._parser.should_keep_alive() and not is_ambiguous

@@ -121,7 +121,8 @@ class _Loop:
         reactor = self._reactor
         if self.soon:
             self._run_soon()
-            timeout = reactor.running and reactor.timeout()  # They may have set timers.
+            # They may have set timers, or stopped the reactor.
+            timeout = reactor.timeout() if reactor.running and not reactor._justStopped else 0
         for transport in tuple(self.unflushed):
             self.unflushed.remove(transport)
             if transport.connected and not _sent_at_once(transport):
