@@ -1,5 +1,7 @@
 """A response, and how llhttp's findings become one. There is no I/O here."""
 
+from io import BytesIO
+
 from attrs import define
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
@@ -39,7 +41,7 @@ class Reader:
     def __init__(self, *, head_only: bool) -> None:
         self.headers: Headers = {}
         self._head_only = head_only
-        self._pieces: list[bytes] = []
+        self._body = BytesIO()
         self._parser = HttpResponseParser(self)
         # Bare line feeds, folded lines and the like. They endanger a proxy, and we pass on no framing.
         self._parser.set_dangerous_leniencies(
@@ -69,8 +71,8 @@ class Reader:
             self.is_whole = True
 
     def take_body(self) -> bytes:
-        pieces, self._pieces = self._pieces, []
-        return b"".join(pieces)
+        body, self._body = self._body, BytesIO()
+        return body.getvalue()
 
     def close(self) -> None:
         del self._parser  # It refers back to us.
@@ -96,8 +98,7 @@ class Reader:
     def on_body(self, data: bytes) -> None:
         if self.is_whole:
             raise ValueError("it has a body")
-        self._pieces.append(data)
-        self.size += len(data)
+        self.size += self._body.write(data)
         self._framing = 0
 
     def on_message_complete(self) -> None:
