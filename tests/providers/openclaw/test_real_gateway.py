@@ -257,11 +257,18 @@ def test_a_chat_on_the_control_plane_is_pushed_and_kept(listings, app, mark):
     assert run["sessionKey"] in [row["key"] for row in control(app, "sessions.list")["payload"]["sessions"]]
 
 
-def test_a_crash_of_the_gateway_ends_the_turn_honestly(gateway, thread):
+@pytest.mark.parametrize("away", [False, True], ids=["watched", "resumed and ended unseen"])
+def test_a_crash_of_the_gateway_ends_the_turn_honestly(gateway, cable, thread, away):
     turn = thread.send("STREAM 30 150")
-    turn.until("delta")
+    key = session_key(turn.until("delta"))
     gateway.kill()
-    gateway.start()
+    cable.cut(for_now=away)
+    try:
+        gateway.start()
+        if away and gateway.release == CURRENT:
+            eventually(lambda: gateway.call("sessions.describe", key=key)["session"]["status"] == "done", 90)
+    finally:
+        cable.plugged = True
     if gateway.release == CURRENT:
         assert turn.text == words(30)
         assert "resumed it" in turn.result["output"]

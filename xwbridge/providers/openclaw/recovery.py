@@ -11,6 +11,7 @@ POLL_MS = 2000
 #: A run that is queued, or about to be resumed, shows no sign of life for a while.
 IDLE_POLLS = 15
 STOPPED = "OpenClaw stopped the run before it had finished"
+RESUMED = "OpenClaw restarted during this turn, and resumed it."
 
 _LAST_MESSAGES = 100
 _MAX_CHARACTERS = 500_000
@@ -22,6 +23,8 @@ class Recovery:
     def __init__(self, connection: Connection, handle: Handle, seen: Callable[[InFlight], object]) -> None:
         self._connection, self._handle, self._seen = connection, handle, seen
         self._restarted = connection.has_restarted_since(handle.after)
+        #: Whether the answer was written after a restart. That run may have ended before we were back.
+        self.was_resumed = False
 
     async def outcome(self, run_id: str, *, awaits_command: bool) -> Outcome:
         """With `awaits_command`, the run does not even exist until a command has finished."""
@@ -72,6 +75,7 @@ class Recovery:
                 replies.append(message)
         if not replies:
             return None
+        self.was_resumed = self._restarted and not self._connection.has_restarted_since(replies[-1].timestamp)
         *earlier, last = [await self._whole(reply) for reply in replies]
         if last is None:
             raise TaskFailed("OpenClaw's answer came while the bridge was away, and is too long to read back")

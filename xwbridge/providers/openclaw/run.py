@@ -11,7 +11,7 @@ from xwbridge.agents.provider import CANCEL_GRACE_SECONDS, Outcome, Progress, Ta
 from xwbridge.providers.openclaw.answer import Answer
 from xwbridge.providers.openclaw.connection import Connection, Refused
 from xwbridge.providers.openclaw.questions import Questions
-from xwbridge.providers.openclaw.recovery import STOPPED, Recovery
+from xwbridge.providers.openclaw.recovery import RESUMED, STOPPED, Recovery
 from xwbridge.providers.openclaw.sessions import Handle
 from xwbridge.providers.openclaw.shapes import (
     Aborted,
@@ -117,7 +117,10 @@ class Run:
             try:
                 await self.questions.catch_up(connection)
                 recovery = Recovery(connection, self.handle, self._adopt)
-                return self._completed(await recovery.outcome(self._run_id, awaits_command=awaits_command))
+                outcome = await recovery.outcome(self._run_id, awaits_command=awaits_command)
+                if recovery.was_resumed:
+                    self._progress.notice(RESUMED)
+                return self._completed(outcome)
             except (Disconnected, NoAnswer, Refused) as error:
                 if isinstance(error, Refused) and error.kind != "UNAVAILABLE":
                     raise
@@ -133,7 +136,7 @@ class Run:
     def _adopt(self, running: InFlight) -> None:
         if running.run_id != self._run_id:
             self._run_id, self._ended = running.run_id, Latch()
-            self._progress.notice("OpenClaw restarted during this turn, and resumed it.")
+            self._progress.notice(RESUMED)
         self._show(running.text)
 
     async def _connected(self) -> Connection:
