@@ -30,7 +30,7 @@ TARGETS = {
     "capabilities_http": 0.35,
 }
 WORKLOADS = [*TARGETS, "relay_memory"]
-FLOORED = ("short_turn", "paced_delta", "burst_delta")
+FLOORED = ("short_turn", "paced_delta", "burst_delta", "large_prompt_mib")
 ROUNDS = 3
 PEAK_MIB = 150
 
