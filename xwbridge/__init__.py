@@ -4,5 +4,5 @@ import gc
 
 __version__ = "0.1.0"
 
-# At the default of 700 the collector runs within each batch of turns. With many more, it stalls a crowd.
-gc.set_threshold(7_000)
+# At the default of 700 the collector runs within each batch of turns.
+gc.set_threshold(20_000)

@@ -34,7 +34,7 @@ class Collector(TimerService):
         _tune(_M_TRIM_THRESHOLD, GROWTH_BYTES)
         _tune(_M_ARENA_MAX, 1)
         # Python itself then looks only at the latest objects, which is brief, and leaves the rest to us.
-        gc.set_threshold(gc.get_threshold()[0], 1, _NEVER)
+        gc.set_threshold(gc.get_threshold()[0], _NEVER)
 
     def _look(self) -> None:
         spent_before, self._spent = self._spent, time.process_time()
