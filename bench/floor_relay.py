@@ -106,11 +106,11 @@ class Floor(ServerFactory):
         turn = Turn(next(self._keys), name, client, request, upstream, f"{self._directory}/{name}")
         self._turns[name] = turn
         rows = [turn.row(busy=True), (turns, (turn.key, 1, None, message)), (updates, (turn.key, 0, STATUS))]
-        self._store.add((rows, partial(os.mkdir, turn.workspace)), lambda _: self._ask(name, turn))
+        self._store.add((rows, partial(os.mkdir, turn.workspace)), lambda _: self._ask(turn))
 
-    def _ask(self, name: str, turn: Turn) -> None:
+    def _ask(self, turn: Turn) -> None:
         turn.client.send(STATUS)
-        words = turn.request.params.task_prompt
+        name, words = turn.name, turn.request.params.task_prompt
         method = "session/prompt" if self._is_acp else "session.start"
         prompt = {"prompt": [{"text": words}]} if self._is_acp else {"taskPrompt": words}
         turn.upstream.send(encode({"id": name, "method": method, "params": {"sessionId": name, **prompt}}))

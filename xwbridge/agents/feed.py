@@ -44,17 +44,15 @@ class Feed:
 
     def hold(self, origin: bytes, kind: Words, text: str) -> None:
         """Add text that may be merged with what follows."""
-        if self._held and (origin is not self._held_origin or kind is not self._held_kind):
+        if not self._held or origin is not self._held_origin or kind is not self._held_kind:
             self._release()
-        if not self._held:
             self._held_origin, self._held_kind = origin, kind
             self._beat.release(self.flush)
         self._held.append(text)
 
     def add(self, origin: bytes, body: Struct) -> Update:
         """Add an update after any held text. It goes out with the next `flush` or `commit`."""
-        if self._held:
-            self._release()
+        self._release()
         self.last_seq = seq = self.last_seq + 1
         update = seq, b'%b"seq":%d,%b' % (origin, seq, json.encode(body)[1:])
         self._unwritten.append(update)
@@ -73,8 +71,7 @@ class Feed:
 
     def write(self, writes: list[Write], listener: Listener | None) -> None:
         """`commit` without the cost of a Deferred."""
-        if self._held:
-            self._release()
+        self._release()
         batch, self._unwritten = self._unwritten, []
         for seq, body in batch:
             writes.append((updates, (self._key, seq, body)))
@@ -84,8 +81,9 @@ class Feed:
         return self._database.read(history.updates_after, self._key, seq)
 
     def _release(self) -> None:
-        text, self._held = "".join(self._held), []
-        self.add(self._held_origin, self._held_kind(text))
+        if self._held:
+            text, self._held = "".join(self._held), []
+            self.add(self._held_origin, self._held_kind(text))
 
     def _on_written(self, batch: list[Update], listener: Listener | None, failure: Failure | None) -> None:
         if batch and not failure:

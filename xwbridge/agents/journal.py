@@ -81,10 +81,10 @@ def _write_txn(connection: Connection, cluster: Cluster, batch: list[Sequence[Wr
             else:
                 new_rows[table].append(row)
     # Closed ones go first, to free their ids.
-    if closed := [row for row in latest_states.values() if row[_ID] is None]:
-        bulk.insert(connection, sessions, closed, replace=True)
-    if still_open := [row for row in latest_states.values() if row[_ID] is not None]:
-        bulk.insert(connection, sessions, still_open, replace=("busy", "updated_at", "state"))
+    closed = [row for row in latest_states.values() if row[_ID] is None]
+    still_open = [row for row in latest_states.values() if row[_ID] is not None]
+    bulk.insert(connection, sessions, closed, replace=True)
+    bulk.insert(connection, sessions, still_open, replace=("busy", "updated_at", "state"))
     for table, rows in new_rows.items():
         # A commit whose outcome was unknown is sent again.
         bulk.insert(connection, table, rows, replace=cluster.shared)

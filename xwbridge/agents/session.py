@@ -286,7 +286,7 @@ def _settle(outcome: Any, turn: Turn, halted: Latch[None]) -> None:
     elif isinstance(error, TaskLost):
         turn.stop("interrupted", str(error) or INTERRUPTED, "INTERRUPTED")
     elif isinstance(error, StorageFailure):
-        turn.stop("failed", f"The turn was not run: {error}", "STORAGE_FAILED")
+        turn.stop_for_storage(outcome)
     elif isinstance(error, CancelledError):
         turn.stop("cancelled", "cancelled", "CANCELLED")
     else:

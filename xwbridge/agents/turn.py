@@ -88,7 +88,7 @@ class Turn:
         self.ended: Latch[Result] = Latch()
         self.gone: Latch[None] = Latch()
         self._granted = request.granted
-        self._news: Latch[None] | None = None
+        self._news: Latch[None] = Latch()
 
     @property
     def text(self) -> str:
@@ -107,7 +107,7 @@ class Turn:
     def on_request_written(self, failure: Failure | None) -> None:
         if failure:
             self.stored = False
-            self.stop("failed", f"The turn was not run: {failure.value}", "STORAGE_FAILED")
+            self.stop_for_storage(failure)
         else:
             self.accepted.fire(None)
 
@@ -119,6 +119,9 @@ class Turn:
             while self.closers:
                 self.closers.pop()()
             self.stopped.fire(None)
+
+    def stop_for_storage(self, failure: Failure) -> None:
+        self.stop("failed", f"The turn was not run: {failure.value}", "STORAGE_FAILED")
 
     def stop_as_unwanted(self) -> None:
         self.stop("cancelled", "The turn that asked for this one is over", "CANCELLED")
@@ -133,7 +136,6 @@ class Turn:
 
     def when_news(self) -> Deferred[None]:
         """Fires at its next question, or at its end."""
-        self._news = self._news or Latch()
         return self._news.wait()
 
     def ask_person(self, origin: bytes, permission: Permission) -> Deferred[bool]:
@@ -163,6 +165,5 @@ class Turn:
         return resolved.decision != "deny"
 
     def _wake(self) -> None:
-        news, self._news = self._news, None
-        if news:
-            news.fire(None)
+        news, self._news = self._news, Latch()
+        news.fire(None)

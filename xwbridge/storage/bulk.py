@@ -20,6 +20,8 @@ def insert(
 
     It may name the columns to replace, which spares the indexes of the others.
     """
+    if not rows:
+        return
     cursor = connection.connection.cursor()
     for chunk in _chunks(rows):
         cursor.execute(_insert(connection.dialect, table, len(chunk), replace), tuple(chain(*chunk)))

@@ -73,7 +73,7 @@ class Door:
     def wait(self, visit: Visit, *, has_shown_key: bool, seconds: float = WAIT_SECONDS) -> None:
         self.leave(visit)
         (self._regulars if has_shown_key else self._strangers)[visit] = None
-        self._deadlines.allow(visit, seconds)
+        self.allow(visit, seconds)
 
     def seat(self, visit: Visit, owner: str) -> None:
         """Raises `Full`. Its deadline is now for the body."""
@@ -85,7 +85,7 @@ class Door:
         visit.owner = owner
         self._seats += 1
         self._seats_of[owner] += 1
-        self._deadlines.allow(visit, WAIT_SECONDS)
+        self.allow(visit)
 
     def leave(self, visit: Visit) -> None:
         self._deadlines.pop(visit, None)

@@ -34,7 +34,7 @@ class Beat:
         #: Whoever waits for a turn's first text. Meanwhile no upstream is left unread for a whole beat.
         self.impatient: set[object] = set()
         self._clock, self._soon = clock, soon_on(clock)
-        self._reads, self._releases, self._hurried = _Due(), _Due(), _Due()
+        self._reads, self._releases = _Due(), _Due()
         self._is_set = False
 
     def read(self, resume: Action) -> None:
@@ -47,9 +47,7 @@ class Beat:
 
     def release_at_once(self, flush: Action) -> None:
         """As soon as the input that has already arrived is dealt with."""
-        if not self._hurried:
-            self._soon(self._hurried.run)
-        self._hurried[flush] = None
+        self._soon(flush)
 
     def _set(self) -> None:
         if not self._is_set:

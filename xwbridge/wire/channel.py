@@ -11,6 +11,8 @@ MAX_MESSAGE_BYTES = 64 << 20
 MAX_HEAD_BYTES = 256 << 10
 #: A message up to this size costs no more than its connection does.
 SMALL_MESSAGE_BYTES = 64 << 10
+#: How long the other side may take to hang up, once we are done. TLS would wait for ever.
+HANG_UP_SECONDS = 5
 
 
 class Disconnected(Exception):

@@ -1,8 +1,7 @@
 """Signed requests to S3: repeated when they fail in passing, and dropped when they stop moving."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -136,7 +135,13 @@ class _Attempt:
         self, http: HttpClient, method: str, url: str, headers: dict[str, str], body: bytes | Blob | None
     ) -> Response:
         self._timer = self._clock.callLater(SILENT_SECONDS, self._fell_silent)
-        self._exchange = Deferred.fromCoroutine(self._send(partial(http.request, method, url, headers), body))
+        content = body if body is None or isinstance(body, bytes) else _Upload(body, self._moved)
+        limit = 1 << 60 if self._receive else MAX_ANSWER_BYTES
+        self._exchange = Deferred.fromCoroutine(
+            http.request(
+                method, url, headers, content, timeout=LONGEST_SECONDS, limit=limit, stream=self._route
+            )
+        )
         try:
             return await self._exchange
         except CancelledError:
@@ -146,11 +151,6 @@ class _Attempt:
         finally:
             if self._timer.active():
                 self._timer.cancel()
-
-    async def _send(self, request: Callable[..., Awaitable[Response]], body: bytes | Blob | None) -> Response:
-        limit = 1 << 60 if self._receive else MAX_ANSWER_BYTES
-        request = partial(request, timeout=LONGEST_SECONDS, limit=limit, stream=self._route)
-        return await request(body if body is None or isinstance(body, bytes) else _Upload(body, self._moved))
 
     def _route(self, status: int, headers: Headers) -> Sink | None:
         if not self._receive:

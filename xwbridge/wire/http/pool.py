@@ -8,6 +8,7 @@ from twisted.internet.defer import Deferred
 from twisted.internet.protocol import Factory, Protocol
 from twisted.python.failure import Failure
 
+from xwbridge.wire.channel import HANG_UP_SECONDS
 from xwbridge.wire.deadlines import Deadlines, deadlines_of
 from xwbridge.wire.dialling import GuardedReactor, NotSent, dial, endpoint_for
 from xwbridge.wire.internals.sockets import write_promptly
@@ -16,8 +17,6 @@ from xwbridge.wire.internals.sockets import write_promptly
 MAX_IDLE_CONNECTIONS = 512
 IDLE_SECONDS = 240
 KEPT_ENDPOINTS = 128
-#: TLS would wait for ever for the server to say goodbye too.
-HANG_UP_SECONDS = 5
 
 
 class Server(NamedTuple):

@@ -2,7 +2,7 @@
 
 from io import BytesIO
 
-from attrs import define
+from attrs import frozen
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from xwbridge.wire.channel import MAX_HEAD_BYTES, Disconnected
@@ -13,7 +13,7 @@ Headers = dict[bytes, list[bytes]]
 _FRAMING_HEADERS = frozenset([b"content-length", b"transfer-encoding"])
 
 
-@define
+@frozen
 class Response:
     status: int
     headers: Headers

@@ -11,7 +11,7 @@ from twisted.internet.interfaces import IDelayedCall
 from websockets.frames import Frame, Opcode
 from websockets.speedups import apply_mask
 
-from xwbridge.wire.channel import SMALL_MESSAGE_BYTES
+from xwbridge.wire.channel import HANG_UP_SECONDS, SMALL_MESSAGE_BYTES
 
 _CONTROL_OPCODES = frozenset(range(8, 16))
 _OPEN = WebSocketProtocol.STATE_OPEN
@@ -19,8 +19,6 @@ _MAX_CONTROL_BYTES = 125
 _LONG_READ_BYTES = 2048
 #: The head of a frame is kept for each length below this.
 _USUAL_BYTES = 2048
-#: How long the other side may take to hang up, once the WebSocket has ended.
-HANG_UP_SECONDS = 5
 
 
 class _Masker:
