@@ -13,7 +13,7 @@ from xwbridge.tree.node import Node
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
 from xwbridge.wire.http import Forbidden, HttpClient, NotSent
-from xwbridge.wire.shapes import Strict
+from xwbridge.wire.shapes import HTTP_TOKEN, Strict
 
 #: Under the 120 s that `tb` waits, so that its user reads our error.
 CALL_SECONDS = 110
@@ -21,7 +21,7 @@ MAX_RESULT_BYTES = 16 << 20
 #: A shorter value, such as a version number, would be blanked out of innocent text.
 MIN_SECRET_LENGTH = 6
 
-HeaderName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
+HeaderName = Annotated[str, Meta(pattern=f"^{HTTP_TOKEN.pattern}$")]
 _FRAMING_HEADERS = ("host", "connection", "content-length", "transfer-encoding", "upgrade", "te", "expect")
 _UNKNOWN_OUTCOME = "The outcome is unknown: the call may have run, so check before you repeat it"
 

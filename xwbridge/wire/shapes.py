@@ -1,8 +1,12 @@
 """What the tool tree's JSON shapes have in common."""
 
+import re
 from datetime import UTC, datetime
 
 import msgspec
+
+#: What HTTP allows as the name of a header or method.
+HTTP_TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 
 
 class Shape(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True):

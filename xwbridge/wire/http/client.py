@@ -16,10 +16,10 @@ from xwbridge.wire.dialling import Forbidden
 from xwbridge.wire.http.exchange import Exchange, Stream
 from xwbridge.wire.http.pool import Pool, Server
 from xwbridge.wire.http.response import Reader, Response
+from xwbridge.wire.shapes import HTTP_TOKEN
 
 # Firewalls refuse a request that names no client, and one that names no encoding accepts them all.
 _USUAL_HEADERS = {"User-Agent": f"xwbridge/{__version__}", "Accept-Encoding": "identity"}
-_TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _CONTROL = re.compile(r"[\0\r\n]")
 
 
@@ -103,6 +103,6 @@ def _head(method: str, target: str, host: str, given: Mapping[str, str], body: A
 
 @lru_cache(maxsize=256)
 def _token(name: str) -> str:
-    if not _TOKEN.fullmatch(name):
+    if not HTTP_TOKEN.fullmatch(name):
         raise ValueError(f"{name!r} cannot name a method or header")
     return name.title()

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Raw
 
 from xwbridge.wire import json
+from xwbridge.wire.shapes import HTTP_TOKEN
 
 VERSION = "MCP-Protocol-Version"
 METHOD = "Mcp-Method"
@@ -23,7 +24,6 @@ MAX_MARKS, MAX_MARK_DEPTH = 64, 16
 _MARK = "x-mcp-header"
 _PLAIN = re.compile(r"([!-~]([ -~]*[!-~])?)?")
 _WRAPPED = re.compile(r"=\?base64\?(.*)\?=")
-_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SCHEMA_TABLES = ("patternProperties", "dependentSchemas", "$defs", "definitions")
 _SUBSCHEMAS = (
     *("items", "prefixItems", "contains", "unevaluatedItems", "contentSchema"),
@@ -54,7 +54,7 @@ def marks_of(schema: object) -> Marks:
         name = part[_MARK]
         if not chain or part.get("type") not in ("string", "integer", "boolean"):
             raise ValueError(f"{_MARK} is not on a string, integer or boolean property")
-        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
+        if not isinstance(name, str) or not HTTP_TOKEN.fullmatch(name):
             raise ValueError(f"{_MARK} is not a header name")
         if marks.setdefault(f"mcp-param-{name.lower()}", chain) != chain:
             raise ValueError(f"two properties have the same {_MARK}")
