@@ -61,4 +61,6 @@ class Usage(_Event, tag="usage"):
     context_size: int | None = None
 
 
-Event = Text | Reasoning | ToolCall | Plan | Usage
+#: What comes in pieces, and what comes whole.
+Words = type[Text] | type[Reasoning]
+Event = ToolCall | Plan | Usage

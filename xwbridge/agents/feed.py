@@ -12,7 +12,7 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from xwbridge.agents import history
-from xwbridge.agents.events import Reasoning, Text
+from xwbridge.agents.events import Text, Words
 from xwbridge.agents.history import Update
 from xwbridge.agents.journal import Journal, Write
 from xwbridge.storage.database import Database
@@ -21,7 +21,6 @@ from xwbridge.wire import json
 from xwbridge.wire.beat import Beat
 
 Listener = Callable[[Failure | None], object]
-Words = type[Text] | type[Reasoning]
 
 
 def origin_of(turn_id: str, **step: str) -> bytes:

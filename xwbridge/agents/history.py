@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from attrs import frozen
+from msgspec import Struct
 from sqlalchemy import Connection, Row, bindparam, func, select
 
 from xwbridge.agents.records import Request, Result, SessionState
@@ -21,8 +21,7 @@ TURNS_BYTES = 16 << 20
 _STREAMED = {"stream_results": True, "max_row_buffer": 64}
 
 
-@frozen
-class StoredSession:
+class StoredSession(Struct, frozen=True):
     key: int
     owner: str
     id: str
@@ -33,8 +32,7 @@ class StoredSession:
     last_seq: int = 0
 
 
-@frozen
-class StoredTurn:
+class StoredTurn(Struct, frozen=True):
     number: int
     request: Request
     result: Result | None

@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from attrs import frozen
+from msgspec import Struct
 from twisted.application.service import MultiService
 from twisted.internet.defer import Deferred
 
-from xwbridge.agents.events import Event, ToolKind
+from xwbridge.agents.events import Event, Text, ToolKind, Words
 from xwbridge.agents.tools import ToolOffer
 from xwbridge.config import ProviderSettings
 
@@ -31,8 +32,7 @@ class Attachment:
         return self.media_type in ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
-@frozen(kw_only=True)
-class Task:
+class Task(Struct, frozen=True, kw_only=True):
     """One prompt for one agent. A conversation never has two at once."""
 
     #: Names the conversation for as long as it lasts: lower-case letters, digits and hyphens.
@@ -70,8 +70,7 @@ class Permission:
     patience: float | None = None
 
 
-@frozen
-class Outcome:
+class Outcome(Struct, frozen=True):
     #: The whole answer, where the agent states one; otherwise it is the text that was streamed.
     text: str | None = None
     model: str = ""
@@ -85,6 +84,9 @@ class Progress(Protocol):
     #: The answer so far, including what was streamed before a restart.
     @property
     def text(self) -> str: ...
+
+    def say(self, text: str, kind: Words = Text) -> None:
+        """More of the answer, or of the agent's reasoning."""
 
     def report(self, event: Event) -> None:
         """Tool calls left open are closed when the task ends, and long fields are cut."""

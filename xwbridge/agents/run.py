@@ -4,8 +4,8 @@ from msgspec import structs
 from twisted.internet.defer import CancelledError, Deferred, succeed
 
 from xwbridge.agents import tally
-from xwbridge.agents.events import Event, Plan, Reasoning, Text, ToolCall, Usage
-from xwbridge.agents.feed import Words, origin_of
+from xwbridge.agents.events import Event, Text, ToolCall, Usage, Words
+from xwbridge.agents.feed import origin_of
 from xwbridge.agents.prompts import shorten
 from xwbridge.agents.provider import Permission, Provider, Task, TaskFailed
 from xwbridge.agents.records import Conversation
@@ -75,24 +75,30 @@ class Run:
             self._feed.add(self._origin, Text(outcome.text))
         return self.text if outcome.text is None else outcome.text
 
-    def report(self, event: Event) -> None:
-        if self._over:
-            return
+    def say(self, text: str, kind: Words = Text) -> None:
         self._heard = True
-        if isinstance(event, Text):
-            self._chunks.append(text := event.delta)
-        elif isinstance(event, Reasoning):
-            text = event.text
-        else:
-            self._report_whole(event)
-            return
-        if text:
-            self._feed.hold(self._origin, kind := type(event), text)
+        if text and not self._over:
+            self._feed.hold(self._origin, kind, text)
+            if kind is Text:
+                self._chunks.append(text)
             if kind not in self._spoken:
                 self._begin_speaking(kind)
             self._room -= len(text)
             if self._room < 0:
                 self._stop_as_too_large()
+
+    def report(self, event: Event) -> None:
+        if self._over:
+            return
+        self._heard = True
+        if isinstance(event, ToolCall):
+            event = self._track(event)
+        elif isinstance(event, Usage):
+            event = self._usage = _merged(self._usage, event)
+        self._room -= len(self._feed.add(self._origin, event)[1])
+        self._feed.flush()
+        if self._room < 0:
+            self._stop_as_too_large()
 
     def remember(self, handle: str) -> Deferred[None]:
         self._conversation.handle = handle
@@ -128,16 +134,6 @@ class Run:
             self._beat.impatient.discard(self)
             tally.text_came(self._turn)
         self._beat.release_at_once(self._feed.flush)
-
-    def _report_whole(self, event: ToolCall | Plan | Usage) -> None:
-        if isinstance(event, ToolCall):
-            event = self._track(event)
-        elif isinstance(event, Usage):
-            event = self._usage = _merged(self._usage, event)
-        self._room -= len(self._feed.add(self._origin, event)[1])
-        self._feed.flush()
-        if self._room < 0:
-            self._stop_as_too_large()
 
     def _stop_as_too_large(self) -> None:
         limit = f"{MAX_OUTPUT_CHARACTERS >> 20} MiB"

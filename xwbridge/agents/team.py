@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count, cycle, islice
 
-from attrs import define, evolve
+from attrs import define
+from msgspec.structs import replace
 from twisted.internet.defer import CancelledError, Deferred, DeferredList, TimeoutError
 
 from xwbridge.agents.provider import ConversationLost, Provider, TaskFailed, TaskLost
@@ -137,12 +138,12 @@ class Teamwork:
     async def _converse(self, member: _Member, step: StepResult, words: str) -> str:
         turn, conversation, is_first = self._turn, member.conversation, not member.spoke
         member.spoke = True
-        workspace = evolve(member.workspace, attachments=self._shared.attachments if is_first else ())
+        workspace = replace(member.workspace, attachments=self._shared.attachments if is_first else ())
         transcript = self._transcript if is_first else ""
         task = self._runner.task_for(turn, member.provider, conversation, workspace, transcript, words)
         run = Run(turn, member.provider, conversation, self._workspaces, self._runner.beat, step.step)
         try:
-            return await run.perform(evolve(task, id=f"{turn.id}-{next(self._numbers)}"))
+            return await run.perform(replace(task, id=f"{turn.id}-{next(self._numbers)}"))
         except ConversationLost:
             member.provider.release(conversation.name, conversation.handle)
             member.conversation = Conversation(f"{conversation.name}-again", conversation.directory)

@@ -10,7 +10,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from attrs import evolve, frozen
+from attrs import evolve
+from msgspec import Struct
+from msgspec.structs import replace
 from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
 from twisted.python.failure import Failure
@@ -27,8 +29,7 @@ MAX_COPY_BYTES = 1 << 30
 _CLOCK_REALTIME_COARSE = 5
 
 
-@frozen
-class Workspace:
+class Workspace(Struct, frozen=True):
     directory: Path
     #: What changed at or after this time, in nanoseconds, is the turn's work.
     since_ns: int
@@ -111,8 +112,8 @@ class Workspaces:
             require_room(target.directory, os.fstat(file.fileno()).st_size)
             _write(target, path, file, mode)
 
-        await self._copy(evolve(source, since_ns=0), place)
-        return evolve(target, since_ns=await self._next_tick(), taken_ns=taken_ns)
+        await self._copy(replace(source, since_ns=0), place)
+        return replace(target, since_ns=await self._next_tick(), taken_ns=taken_ns)
 
     async def copy_back(self, copy: Workspace, original: Workspace, folder: str, *, merge: bool) -> list[str]:
         """Bring the files that changed into `folder`, or with `merge` to where they came from.

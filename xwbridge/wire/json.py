@@ -3,6 +3,7 @@
 import re
 from codecs import utf_8_decode
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -47,11 +48,11 @@ def check_utf8(data: bytes | msgspec.Raw) -> None:
 
 def as_utf8(data: bytes) -> bytes:
     """`data`, with U+FFFD for whatever is not UTF-8."""
-    try:
-        check_utf8(data)
-    except Malformed:
-        return data.decode(errors="replace").encode()
-    return data
+    if len(data) > _SLICE_BYTES:
+        with suppress(Malformed):
+            check_utf8(data)
+            return data
+    return data.decode(errors="replace").encode()
 
 
 def check_values(data: bytes) -> None:

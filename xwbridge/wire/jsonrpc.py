@@ -200,7 +200,7 @@ class Peer:
             return
         if isinstance(result, CoroutineType):
             result = self.start(result, len(params))
-        if isinstance(result, Deferred):
+        if hasattr(result, "addBoth"):  # `Deferred` is an abstract class, and those are slow to test for.
             self._answering += 1
             # In this context, so that what it logs names this request and not the one that woke it.
             context = copy_context()
@@ -208,7 +208,7 @@ class Peer:
         else:
             self._answer(result, request_id)
 
-    def _dispatch(self, call: Call, method: str, params: Raw) -> object:
+    def _dispatch(self, call: Call, method: str, params: Raw) -> Any:
         if (handler := self._requests.get(method)) is None:
             raise self.unknown_method(method)
         if self._answering >= MAX_OPEN_REQUESTS:
@@ -256,7 +256,7 @@ class ServingPeer(Peer):
         except json.Malformed as error:
             self.unreadable(message, None, RpcError(INVALID_REQUEST, f"Invalid request: {error}"))
         else:
-            super().receive(message)
+            Peer.receive(self, message)
 
     def unreadable(self, message: bytes, request_id: RequestId, error: RpcError) -> None:
         self.refuse(request_id, error)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from twisted.internet.defer import CancelledError
 from twisted.logger import Logger
 
-from xwbridge.agents.events import Plan, PlanEntry, Reasoning, Text, Usage
+from xwbridge.agents.events import Plan, PlanEntry, Reasoning, Usage
 from xwbridge.agents.provider import Progress, TaskFailed
 from xwbridge.providers.acp import tools
 from xwbridge.providers.acp.agents import Agent
@@ -50,7 +50,7 @@ class Turn:
             case "agent_thought_chunk":
                 # Gemini opens each thought with its subject in bold, even when there is none.
                 if text := self._text_of(update).removeprefix("****\n"):
-                    self._progress.report(Reasoning(text))
+                    self._progress.say(text, Reasoning)
             # Agents call a command that the cancel killed "completed".
             case "tool_call" | "tool_call_update" if not self.cancelled:
                 self._release_first_chunk()
@@ -123,12 +123,12 @@ class Turn:
             if self._withheld:
                 return
         self._release_first_chunk()
-        self._progress.report(Text(text))
+        self._progress.say(text)
 
     def _release_first_chunk(self) -> None:
         if self._withheld:
             self._withheld = False
-            self._progress.report(Text(self._first_chunk))
+            self._progress.say(self._first_chunk)
 
     def _report_usage(self, **counts: int | None) -> None:
         self._usage = replace(self._usage, **counts)

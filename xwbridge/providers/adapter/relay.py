@@ -8,18 +8,13 @@ from typing import Any
 from msgspec import Raw
 from twisted.internet.defer import Deferred
 
-from xwbridge.agents.events import Plan, Reasoning, Text, ToolCall, Usage
+from xwbridge.agents.events import Event, Plan, Reasoning, ToolCall, Usage
 from xwbridge.agents.provider import Permission, Progress
 from xwbridge.providers.adapter.shapes import ApprovalUpdate, Update
 from xwbridge.wire import json
 from xwbridge.wire.waiting import spawn
 
-_EVENTS: dict[str | None, type[Reasoning | ToolCall | Plan | Usage]] = {
-    "reasoning": Reasoning,
-    "tool_call": ToolCall,
-    "plan": Plan,
-    "usage": Usage,
-}
+_EVENTS: dict[str | None, type[Event]] = {"tool_call": ToolCall, "plan": Plan, "usage": Usage}
 
 
 class Relay:
@@ -51,7 +46,7 @@ class Relay:
     def _on_text(self, text: str) -> None:
         if self._known:
             text, self._known = text[self._known :], max(0, self._known - len(text))
-        self._progress.report(Text(text))
+        self._progress.say(text)
 
     def _on_acp_update(self, update: dict[str, object]) -> None:
         text = _text_in(update.get("content"), "text") or _text_in(update, "text")
@@ -59,7 +54,7 @@ class Relay:
         if kind == "agent_message_chunk":
             self._on_text(text)
         elif kind == "agent_thought_chunk":
-            self._progress.report(Reasoning(text))
+            self._progress.say(text, Reasoning)
 
     def _on_other(self, kind: str | None, raw: Raw) -> None:
         if kind == "approval":
@@ -68,6 +63,8 @@ class Relay:
         elif kind == "approval_resolved":
             if asking := self._asking.pop(json.decode(raw, ApprovalUpdate).approval_id, None):
                 asking.cancel()
+        elif kind == "reasoning" and not self._known:
+            self._progress.say(json.decode(raw, Reasoning).text, Reasoning)
         elif kind in _EVENTS and not self._known:
             self._progress.report(json.decode(raw, _EVENTS[kind]))
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable
 from pathlib import Path
 from typing import Any
 
-from attrs import evolve
+from msgspec.structs import replace
 from twisted.internet.task import deferLater
 
 from xwbridge.agents.provider import Outcome, Progress, Provider, Task, TaskLost
@@ -65,7 +65,7 @@ class CodexProvider(Provider):
         while attempts_left:
             attempts_left -= 1
             try:
-                return await self._pool.run(evolve(task, tools=None), follow)
+                return await self._pool.run(replace(task, tools=None), follow)
             except Disconnected:
                 await deferLater(self._reactor, 1)
         raise TaskLost("Codex's listener stayed out of reach, so the outcome of the turn is unknown.")

@@ -5,7 +5,7 @@ from typing import Literal
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.logger import Logger
 
-from xwbridge.agents.events import Plan, PlanEntry, Reasoning, Text, Usage
+from xwbridge.agents.events import Plan, PlanEntry, Reasoning, Usage
 from xwbridge.agents.provider import Progress
 from xwbridge.providers.codex import items, messages
 from xwbridge.wire.jsonrpc import RequestId
@@ -66,11 +66,11 @@ class Turn:
 
     def on_reasoning(self, news: messages.Delta) -> None:
         self._has_reasoned = True
-        self.progress.report(Reasoning(news.delta))
+        self.progress.say(news.delta, Reasoning)
 
     def on_reasoning_part(self, news: messages.Delta) -> None:
         if self._has_reasoned:
-            self.progress.report(Reasoning("\n\n"))
+            self.progress.say("\n\n", Reasoning)
 
     def on_plan(self, news: messages.PlanNews) -> None:
         self.progress.report(
@@ -160,4 +160,4 @@ class _Answer:
         text = gap + text
         new, self._to_skip = text[self._to_skip :], max(self._to_skip - len(text), 0)
         if new:
-            self._progress.report(Text(new))
+            self._progress.say(new)

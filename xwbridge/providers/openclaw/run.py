@@ -6,7 +6,7 @@ from typing import Any
 from twisted.internet.defer import CancelledError, TimeoutError
 from twisted.internet.task import deferLater
 
-from xwbridge.agents.events import Reasoning, Text, Usage
+from xwbridge.agents.events import Reasoning, Usage
 from xwbridge.agents.provider import CANCEL_GRACE_SECONDS, Outcome, Progress, TaskFailed, TaskLost
 from xwbridge.providers.openclaw.answer import Answer
 from xwbridge.providers.openclaw.connection import Connection, Refused
@@ -71,7 +71,7 @@ class Run:
         if event.run_id != self._run_id:
             return
         if event.stream == "thinking":
-            self._progress.report(Reasoning(json.decode(event.data, Thought).delta))
+            self._progress.say(json.decode(event.data, Thought).delta, Reasoning)
         elif event.stream == "tool" and (call := tool_call(json.decode(event.data, ToolEvent))):
             self._progress.report(call)
 
@@ -169,7 +169,7 @@ class Run:
 
     def _show(self, text: str) -> None:
         if delta := self._answer.advance(text):
-            self._progress.report(Text(delta))
+            self._progress.say(delta)
 
     def _report_usage(self, meta: AgentMeta) -> None:
         if used := meta.usage:

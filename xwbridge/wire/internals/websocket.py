@@ -21,21 +21,20 @@ _LONG_READ_BYTES = 2048
 _USUAL_BYTES = 2048
 
 
-class _Masker:
+class _Masker(Struct, gc=False):
     """Autobahn's own allocates through cffi for each frame, and copies its payload three times."""
 
-    __slots__ = ("_done", "_mask")
-
-    def __init__(self, mask: bytes, length: int) -> None:
-        self._mask, self._done = bytes(mask), 0
+    mask: bytes = b""
+    length: int = 0
+    done: int = 0
 
     def pointer(self) -> int:
-        return self._done
+        return self.done
 
     def process(self, data: bytes) -> bytes:
-        turn = self._done % 4
-        self._done += len(data)
-        return apply_mask(data, self._mask[turn:] + self._mask[:turn] if turn else self._mask)
+        mask, turn = bytes(self.mask), self.done % 4
+        self.done += len(data)
+        return apply_mask(data, mask[turn:] + mask[:turn]) if mask else data
 
 
 class _FrameHeader(Struct, gc=False):
@@ -46,7 +45,7 @@ class _FrameHeader(Struct, gc=False):
     mask: bytes | None
 
 
-vars(protocol).update(create_xor_masker=_Masker, FrameHeader=_FrameHeader)
+vars(protocol).update(create_xor_masker=_Masker, XorMaskerNull=_Masker, FrameHeader=_FrameHeader)
 # These only dress up the fields of debug lines, which nobody reads.
 vars(protocol).update(dict.fromkeys(["hltype", "hlval", "pformat"], lambda field, **style: ""))
 
@@ -82,6 +81,8 @@ class LeanWebSocket:
     _hang_up: IDelayedCall | None = None
 
     def dataReceived(self: Any, data: bytes) -> None:
+        if self.autoPingTimeoutCall and self.state == _OPEN:
+            self._cancelAutoPingTimeoutCall()  # Any traffic shows that the other side is alive.
         self.data += data
         if len(data) < _LONG_READ_BYTES or self.state != _OPEN:
             self.consumeData()
@@ -101,16 +102,17 @@ class LeanWebSocket:
 
     def onFrameBegin(self: Any) -> None:
         frame, data = self.current_frame, self.data
+        end = frame.length
         if frame.opcode in _CONTROL_OPCODES:
             WebSocketProtocol.onFrameBegin(self)
-        elif frame.fin and not self.inside_message and len(data) >= frame.length <= self.max_message_bytes:
+        elif frame.fin and not self.inside_message and len(data) >= end <= self.max_message_bytes:
             # A whole message has arrived, as it mostly has. That spares the parser a second round.
-            payload, self.data = data[: frame.length], data[frame.length :]
-            self._end_frame(apply_mask(payload, frame.mask) if frame.mask else bytes(payload))
+            self.data = data[end:]
+            self._deliver(apply_mask(data[:end], frame.mask) if frame.mask else bytes(data[:end]))
         else:
             if not self.inside_message:
                 self.inside_message, self._message = True, BytesIO()
-            if self._message.tell() + frame.length > self.max_message_bytes and not self.failedByMe:
+            if self._message.tell() + end > self.max_message_bytes and not self.failedByMe:
                 self.message_too_long()
 
     def onFrameData(self: Any, payload: bytes) -> None:
@@ -127,16 +129,13 @@ class LeanWebSocket:
             WebSocketProtocol.onFrameEnd(self)
         elif self.current_frame.fin:
             message, self._message, self.inside_message = self._message.getvalue(), None, False
-            self._end_frame(message)
+            self._deliver(message)
         else:
-            self._end_frame(None)
+            self.current_frame = None
 
-    def _end_frame(self: Any, message: bytes | None) -> None:
-        self.current_frame = None
-        if self.autoPingTimeoutCall:
-            self._cancelAutoPingTimeoutCall()  # Any traffic shows that the other side is alive.
-        # Or a revoked key could ask on, unanswered, while we close.
-        if message is not None and self.state == _OPEN:
+    def _deliver(self: Any, message: bytes) -> None:
+        self.current_frame = self.current_frame_masker = None  # Its mask may be a view of the whole read.
+        if self.state == _OPEN:  # Or a revoked key could ask on, unanswered, while we close.
             self.channel.receiver(message)
 
     # Autobahn waits for ever for a server that has said goodbye to hang up, and for TLS or unread
