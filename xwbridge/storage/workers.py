@@ -15,7 +15,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-GATHER_SECONDS_PER_ITEM = 0.00025
+GATHER_SECONDS_PER_ITEM = 0.0001
 MAX_GATHER_SECONDS = 0.004
 
 log = Logger()
