@@ -13,6 +13,8 @@ from twisted.protocols.policies import ProtocolWrapper
 
 _EVENTS_PER_PASS = 1024
 _PIPE_BYTES, _SOCKET_BYTES = 64 << 10, 512 << 10
+#: More than any producer's piece, so a producer is still paused and lets the reactor go on.
+_WHOLE_BODY_BYTES = 512 << 10
 _PROMPT = tcp.Connection, process.ProcessWriter
 
 log = Logger()
@@ -57,6 +59,8 @@ def _prompt(kind: Any, reactor: Any) -> Any:
                 self._tempDataLen += len(data)
                 unflushed.add(self)
                 if len(self.dataBuffer) + self._tempDataLen > self.bufferSize:
+                    if len(data) > _WHOLE_BODY_BYTES:  # Or all those of one pass would be held together.
+                        _sent_at_once(self)
                     self._maybePauseProducer()
 
         def writeSequence(self, pieces: Iterable[bytes]) -> None:
