@@ -5,9 +5,12 @@ import pytest_twisted
 from twisted.internet import reactor
 from twisted.internet.defer import CancelledError, Deferred, DeferredQueue, gatherResults
 from twisted.internet.protocol import Factory, Protocol
+from twisted.internet.ssl import PrivateCertificate
 from twisted.internet.task import deferLater
+from twisted.protocols.tls import TLSMemoryBIOFactory
 from twisted.web.client import FileBodyProducer
 
+from tests.support.certificates import self_signed
 from xwbridge.wire.channel import Disconnected
 from xwbridge.wire.framing import TooLong
 from xwbridge.wire.http import HttpClient, NotSent, pool
@@ -36,13 +39,15 @@ class Server(Factory):
 
     protocol, answer = Line, HI
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.lines, self.asked, self.client = [], DeferredQueue(), HttpClient(reactor)
-        self.port = reactor.listenTCP(0, self, backlog=500, interface="127.0.0.1")
-        self.host = f"127.0.0.1:{self.port.getHost().port}"
+        factory = TLSMemoryBIOFactory(tls, False, self) if tls else self
+        self.port = reactor.listenTCP(0, factory, backlog=500, interface="127.0.0.1")
+        self.scheme, name = ("https", "localhost") if tls else ("http", "127.0.0.1")
+        self.host = f"{name}:{self.port.getHost().port}"
 
     def ask(self, method="GET", target="/", headers=(), body=None, timeout=30, **options):
-        url = f"http://{self.host}{target}"
+        url = f"{self.scheme}://{self.host}{target}"
         request = self.client.request(method, url, dict(headers), body, timeout=timeout, **options)
         return Deferred.fromCoroutine(request)
 
@@ -50,6 +55,14 @@ class Server(Factory):
 @pytest_twisted.async_yield_fixture()
 async def server():
     yield (server := Server())
+    server.client.close()
+    await server.port.stopListening()
+
+
+@pytest_twisted.async_yield_fixture()
+async def tls_server(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(pem := self_signed(tmp_path)))
+    yield (server := Server(PrivateCertificate.loadPEM(pem.read_text()).options()))
     server.client.close()
     await server.port.stopListening()
 
@@ -196,6 +209,20 @@ async def test_a_body_with_no_length_ends_with_a_close_but_not_with_a_reset(serv
     assert (await ask(lambda transport: transport.loseConnection())).body == b"hi"
     with pytest.raises(Disconnected, match="was lost"):
         await ask(lambda transport: transport.abortConnection())
+
+
+@pytest_twisted.ensureDeferred
+async def test_under_tls_it_ends_with_a_close_with_or_without_the_alert_but_not_with_a_fault(tls_server):
+    def ask(hang_up):
+        return tls_server.ask(stream=lambda status, headers: hang_up(tls_server.lines[-1].transport))
+
+    tls_server.answer = b"HTTP/1.1 200 OK\r\n\r\nhi"
+    assert (await ask(lambda tls: tls.loseConnection())).body == b"hi"
+    assert (await ask(lambda tls: tls.transport.loseConnection())).body == b"hi"
+    with pytest.raises(Disconnected, match="was lost"):
+        await ask(lambda tls: tls.transport.abortConnection())
+    with pytest.raises(Disconnected, match="was lost"):
+        await ask(lambda tls: tls.transport.write(b"not a TLS record"))
 
 
 @pytest_twisted.ensureDeferred

@@ -68,8 +68,7 @@ class Exchange:
             self._advance()
 
     def _on_lost(self, connection: Connection, reason: Failure) -> None:
-        # Many TLS servers close without the alert that would tell an end from a reset.
-        self._reader.feed_end(is_orderly=connection.server.tls or bool(reason.check(ConnectionDone)))
+        self._reader.feed_end(is_orderly=bool(reason.check(ConnectionDone)))
         self._cut_off = (
             NotSent(BAD_CERTIFICATE)
             if is_bad_certificate(reason)
