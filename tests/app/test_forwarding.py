@@ -5,6 +5,7 @@ import json
 import os
 import signal
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,21 @@ def test_attach_and_cancel_reach_the_owner(pair):
 
     assert there.cancel()["cancelled"] is True
     assert (watcher.result["status"], watcher.text) == ("cancelled", turn.text)
+
+
+def test_messages_sent_back_to_back_reach_the_owner_in_order(pair):
+    prompts = [f"SAY {number}" for number in range(12)]
+    for _ in range(5):
+        here, _ = threads_on(pair)
+        here.say("hello")
+        with App(pair[1]).socket() as socket:
+            for prompt in prompts:
+                task = {"sessionId": here.id, "taskPrompt": prompt}
+                socket.send(json.dumps(envelope("session.message", task, prompt)))
+            answers = (frame for frame in map(json.loads, socket) if "id" in frame)
+            assert all(frame["result"]["success"] for frame in islice(answers, len(prompts)))
+
+        assert [turn["prompt"] for turn in here.call("session.get")["turns"]] == ["hello", *prompts]
 
 
 def test_a_question_is_listed_and_answered_anywhere(pair):

@@ -3,24 +3,27 @@
 from collections import deque
 from typing import Any
 
+from msgspec import Struct
 from twisted.internet.defer import Deferred
 
 from xwbridge.agents.names import Name
 
 
 class Order:
-    """A lock for each name, which costs no Deferred while nobody waits. `leave` must follow `enter`."""
+    """A lock for each name, which costs no Deferred while nobody waits."""
 
     def __init__(self, clock: Any) -> None:
         self._clock = clock
         self._lines: dict[Name, deque[Deferred[None]]] = {}
 
-    async def enter(self, name: Name) -> None:
+    async def place(self, name: Name) -> "Place":
+        """Use it in a `with` at once."""
         if (line := self._lines.get(name)) is None:
             self._lines[name] = deque()
         else:
             line.append(waiter := Deferred[None](line.remove))
             await waiter
+        return Place(self, name)
 
     def leave(self, name: Name) -> None:
         """The next one enters only after the caller has gone on to its next wait."""
@@ -34,3 +37,16 @@ class Order:
             line.popleft().callback(None)
         else:  # They were cancelled meanwhile.
             del self._lines[name]
+
+
+class Place(Struct):
+    """The front of one session's line, until its `with` ends."""
+
+    order: Order
+    name: Name
+
+    def __enter__(self) -> "Place":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.order.leave(self.name)

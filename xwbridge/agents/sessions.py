@@ -17,7 +17,7 @@ from xwbridge.agents.feed import Feed
 from xwbridge.agents.history import StoredSession
 from xwbridge.agents.journal import Journal
 from xwbridge.agents.names import Name, Names
-from xwbridge.agents.order import Order
+from xwbridge.agents.order import Order, Place
 from xwbridge.agents.ownership import Elsewhere, Numbers
 from xwbridge.agents.provider import CANCEL_GRACE_SECONDS, Attachment
 from xwbridge.agents.records import Request, SessionState
@@ -53,7 +53,6 @@ class Sessions(Service):
         self._clock, self._database, self._cluster = runner.clock, database, cluster
         self._runner, self._artifacts = runner, artifacts
         self._timeouts, self._drain_seconds = timeouts, drain_seconds
-        #: A message holds its place from before `open` until after `submit`.
         self.order = Order(self._clock)
         self._journal = Journal(self._clock, database, cluster)
         self._numbers = Numbers(self._clock, cluster)
@@ -110,16 +109,16 @@ class Sessions(Service):
 
     async def find(self, owner: str, session_id: str) -> Session | None:
         """Once the messages that came before have been submitted."""
-        await self.order.enter(name := (owner, session_id))
-        try:
+        with await self.order.place(name := (owner, session_id)):
             session = await self._load(name)
-        finally:
-            self.order.leave(name)
         return None if session is None or session.closed else session
 
-    async def open(self, owner: str, session_id: str, thread_id: str) -> Session:
-        """The session, which is new if it was unknown. It is stored with its first turn."""
-        name, workspace = (owner, session_id), workspaces.name_for(owner, thread_id)
+    async def open(self, place: Place, thread_id: str) -> Session:
+        """The session, which is new if it was unknown. It is stored with its first turn.
+
+        Hold the place, which `order` gives, until after `submit`.
+        """
+        name, workspace = place.name, workspaces.name_for(place.name[0], thread_id)
         await self._numbers.prepare()
         session = await self._load(name)
         while session and session.closed:

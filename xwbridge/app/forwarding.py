@@ -11,6 +11,7 @@ from inspect import isawaitable
 from typing import Any
 
 from msgspec import Raw, Struct
+from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
 
 from xwbridge.access.keys import Key
@@ -24,6 +25,7 @@ from xwbridge.wire import json
 from xwbridge.wire.channel import Channel, Disconnected
 from xwbridge.wire.jsonrpc import Call, Handler, Handlers, Peer, RpcError, notification
 from xwbridge.wire.stall import SocketChannel
+from xwbridge.wire.waiting import Latch
 
 #: From a caller's key and the params: within this, what they name is ours. It may raise `Elsewhere`.
 Owning = Callable[[Key, Any], AbstractAsyncContextManager[None]]
@@ -47,7 +49,8 @@ class Forwarder:
     def __init__(self, clock: Any, cluster: Cluster, kind: str) -> None:
         self._clock, self._cluster, self._kind = clock, cluster, kind
         self._methods: dict[str, Handler] = {}
-        self._relays: dict[tuple[AppPeer, str], _Relay] = {}
+        #: Each fires with a `_Relay`, or with why there is none.
+        self._relays: dict[tuple[AppPeer, str], Latch[Any]] = {}
         cluster.serve(kind, self._accept)
 
     def guard(self, handlers: Handlers, owning: Owning) -> Mapping[str, Handler]:
@@ -72,7 +75,7 @@ class Forwarder:
                 except Elsewhere as elsewhere:
                     replica = elsewhere.replica
                 try:
-                    relay = self._relays.get((peer, replica)) or await self._dial(peer, replica)
+                    relay = await self._relay_to(peer, replica)
                 except Disconnected:
                     await deferLater(self._clock, _RETRY_SECONDS)
                     continue
@@ -92,14 +95,21 @@ class Forwarder:
         patience = FRESH_SECONDS if client.channel.closed.fired else TAKEOVER_SECONDS
         return bool(self._clock.seconds() - began < patience)
 
+    def _relay_to(self, client: AppPeer, replica: str) -> Deferred["_Relay"]:
+        """A client's requests wait for the same dial, so none overtakes another."""
+        if (dialled := self._relays.get((client, replica))) is None:
+            dialled = self._relays[client, replica] = Latch()
+            Deferred.fromCoroutine(self._dial(client, replica)).addBoth(dialled.fire)
+        return dialled.wait()
+
     async def _dial(self, client: AppPeer, replica: str) -> "_Relay":
-        channel = await self._cluster.dial(replica, self._kind)
-        if relay := self._relays.get((client, replica)):  # Another of its requests got there first.
-            channel.close()
-        else:
-            relay = self._relays[client, replica] = _Relay(self._clock, channel, client)
-            channel.closed.listen(lambda _: self._relays.pop((client, replica)))
-        return relay
+        try:
+            channel = await self._cluster.dial(replica, self._kind)
+        except Exception:
+            del self._relays[client, replica]
+            raise
+        channel.closed.listen(lambda _: self._relays.pop((client, replica)))
+        return _Relay(self._clock, channel, client)
 
     def _accept(self, channel: Channel) -> None:
         def greet(message: bytes) -> None:

@@ -39,19 +39,17 @@ class Tasks:
     async def run(self, params: TaskParams, call: Call) -> Fields:
         peer = peer_of(call)
         params.thread_id = params.thread_id or params.session_id
-        await self._sessions.order.enter(name := (peer.key.owner, params.session_id))
         try:
-            files = await attachments.decoded(peer.clock, params.inline_attachments or ())
-            session = await self._sessions.open(*name, params.thread_id)
-            if session.state.turns and not may_use(peer.key, session.state.provider):
-                raise RpcError(FORBIDDEN, "This key may not use that session's agent")
-            turn, question = await self._turn_for(peer, session, params, files)
+            with await self._sessions.order.place((peer.key.owner, params.session_id)) as place:
+                files = await attachments.decoded(peer.clock, params.inline_attachments or ())
+                session = await self._sessions.open(place, params.thread_id)
+                if session.state.turns and not may_use(peer.key, session.state.provider):
+                    raise RpcError(FORBIDDEN, "This key may not use that session's agent")
+                turn, question = await self._turn_for(peer, session, params, files)
         except Unroutable as error:
             return results.unroutable(str(error))
         except Refused as error:
             return results.failure(str(error), error.code)
-        finally:
-            self._sessions.order.leave(name)
         params.task_prompt = params.inline_attachments = None  # The turn may run for hours.
         del files
         ids = SessionParams(session_id=params.session_id, thread_id=params.thread_id)

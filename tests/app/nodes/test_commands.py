@@ -8,7 +8,7 @@ import pytest
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.support import eventually, scripted_agent
-from tests.support.app import App
+from tests.support.app import App, envelope
 from tests.support.cluster import Replicas
 from tests.support.daemon import APP_KEY
 from tests.support.htbp import Client, allow, deny, error_of
@@ -28,6 +28,21 @@ def test_run_gives_the_result_and_a_session_to_go_on_in(client):
     assert json.loads(second["output"]) == ["SAY apricot"]
     assert client.call("agents/first/get", sessionId=first["sessionId"]) == second
     assert App(client.daemon).call("session.get", sessionId=first["sessionId"])["turnCount"] == 2
+
+
+def test_run_stays_behind_a_message_that_is_still_being_read(client):
+    app, ids = App(client.daemon), {"sessionId": "behind", "threadId": "its thread"}
+    files = [{"name": "a.bin", "content": "A" * (40 << 20)}]
+    task = {**ids, "provider": "first", "taskPrompt": "SAY message", "inlineAttachments": files}
+    with app.socket() as socket:
+        socket.send(json.dumps(envelope("session.message", task, "message")))
+        socket.send(json.dumps(envelope("acp.capabilities", {}, "marker")))
+        assert json.loads(socket.recv())["id"] == "marker"
+        client.call("agents/first/run", prompt="SAY run", sessionId="behind")
+
+    session = app.call("session.get", **ids)
+    assert [turn["prompt"] for turn in session["turns"]] == ["SAY message", "SAY run"]
+    assert session["threadId"] == "its thread"
 
 
 def test_a_key_finds_only_its_agents_on_every_surface(bridge):

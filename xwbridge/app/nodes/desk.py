@@ -56,11 +56,6 @@ class Desk:
         )
         if shift := loan.shift if loan else None:
             await self._ask_if_elsewhere(shift, provider_id, order)
-        session = await self._sessions.open(call.key.owner, order.session_id, order.session_id)
-        if session.state.turns and not may_use(call.key, session.state.provider):
-            raise denied("This key may not use that session's agent")
-        if shift:
-            shift.require_room()
         request = Request(
             words=order.prompt,
             provider=provider_id,
@@ -71,7 +66,13 @@ class Desk:
             account=call.key.account if loan else "",
             delegated=shift is not None,
         )
-        turn = self._sessions.submit(session, request, [])
+        with await self._sessions.order.place((call.key.owner, order.session_id)) as place:
+            session = await self._sessions.open(place, order.session_id)
+            if session.state.turns and not may_use(call.key, session.state.provider):
+                raise denied("This key may not use that session's agent")
+            if shift:
+                shift.require_room()
+            turn = self._sessions.submit(session, request, [])
         if shift:
             shift.take_charge_of(turn)
         return await self._report(session, turn, deadline, call)
