@@ -14,7 +14,7 @@ import pytest_twisted
 from twisted.internet import reactor
 from twisted.internet.defer import DeferredQueue
 from twisted.internet.endpoints import TCP4ClientEndpoint
-from twisted.internet.task import deferLater
+from twisted.internet.task import LoopingCall, deferLater
 from websockets.frames import Frame, Opcode
 from websockets.server import ServerProtocol
 from websockets.sync import client as sync
@@ -163,6 +163,18 @@ async def test_an_unanswered_ping_counts_only_when_no_backlog_is_ahead_of_it(mut
     await idle.closed.wait().addTimeout(10, reactor)
     await deferLater(reactor, 1)
     assert not sending.closed.fired
+
+
+@pytest_twisted.ensureDeferred
+async def test_a_server_in_the_middle_of_a_long_frame_need_not_answer_a_ping(mute, monkeypatch):
+    monkeypatch.setattr(websocket, "PING_SECONDS", 1.5)  # Autobahn rounds down to a whole second.
+    (idle, _), (hearing, theirs) = await mute(pings=True), await mute(pings=True)
+    theirs.sendall(b"\x81\x7e\xff\xff")
+    (trickle := LoopingCall(theirs.sendall, b"x")).start(0.02)
+    await idle.closed.wait().addTimeout(10, reactor)
+    await deferLater(reactor, 1)
+    trickle.stop()
+    assert not hearing.closed.fired
 
 
 @pytest_twisted.ensureDeferred

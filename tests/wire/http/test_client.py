@@ -226,6 +226,20 @@ async def test_under_tls_it_ends_with_a_close_with_or_without_the_alert_but_not_
 
 
 @pytest_twisted.ensureDeferred
+async def test_a_tls_connection_that_ends_while_the_sink_is_busy_fails_its_request(tls_server):
+    tls_server.answer, busy = b"", Deferred()
+    asking = tls_server.ask(stream=lambda status, headers: lambda data: busy)
+    (line := await tls_server.asked.get()).transport.write(HEAD + b"short")
+    line.transport.loseConnection()
+    await line.lost
+    await deferLater(reactor, 0.01)
+    busy.callback(None)
+    assert asking.called
+    with pytest.raises(Disconnected, match="was lost"):
+        await asking
+
+
+@pytest_twisted.ensureDeferred
 async def test_a_cancel_during_the_lookup_is_a_cancel(server):
     server.host = server.host.replace("127.0.0.1", "localhost")
     (asking := server.ask()).cancel()

@@ -46,7 +46,7 @@ def test_a_response_is_whole_at_its_last_byte_however_it_is_cut(wire, status, bo
 
 
 def test_headers_keep_every_value_and_trailers_are_not_among_them():
-    reader = read(CHUNKED.replace(b"OK", b"OK\r\nVia: a \r\nEmpty:\r\nVIA: \xe9"), b"Via: late\r\n\r\n")
+    reader = read(CHUNKED.replace(b"OK", b"OK\r\nVia: a \t\r\nEmpty:\r\nVIA: \xe9"), b"Via: late\r\n\r\n")
     assert [header(reader.headers, name) for name in ("Via", "Empty")] == ["a, é", ""]
 
 
@@ -63,7 +63,15 @@ def test_the_answer_to_head_ends_with_its_head(wire, is_reusable):
 
 
 @pytest.mark.parametrize(
-    ("wire", "is_whole"), [(OK + b"\r\nhi", True), (SIZED[:-1], False), (CHUNKED, False), (OK, False)]
+    ("wire", "is_whole"),
+    [
+        (OK + b"\r\nhi", True),
+        (SIZED[:-1], False),
+        (SIZED[:-1].replace(b":", b" :"), False),
+        (CHUNKED, False),
+        (CHUNKED.replace(b":", b" :"), False),
+        (OK, False),
+    ],
 )
 def test_a_closed_connection_ends_only_a_body_that_has_no_other_end(wire, is_whole):
     (reader := read(wire)).feed_end(is_orderly=True)

@@ -9,6 +9,7 @@ from twisted.internet.defer import Deferred, DeferredQueue
 from twisted.internet.protocol import Factory, Protocol
 from twisted.internet.task import Clock, deferLater
 
+from xwbridge.storage.blobs_local import CHUNK_BYTES
 from xwbridge.wire.internals.sockets import soon_on, unsent_bytes, write_promptly
 from xwbridge.wire.outbox import PIECE_BYTES
 from xwbridge.wire.process import child_environment, launch
@@ -89,8 +90,8 @@ async def test_the_writes_of_one_pass_leave_together_without_polling(pair):
 def test_a_whole_body_leaves_at_once_behind_its_head_and_a_producers_piece_waits_for_the_pass(pair):
     transport, theirs = pair
     transport.write(b"head")
-    transport.write(b"a" * PIECE_BYTES)
-    assert unsent_bytes(transport) == 4 + PIECE_BYTES
+    transport.write(piece := b"a" * max(PIECE_BYTES, CHUNK_BYTES))
+    assert unsent_bytes(transport) == 4 + len(piece)
     transport.write(b"b" * MUCH)
     assert theirs.recv(5) == b"heada"
 

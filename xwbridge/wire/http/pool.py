@@ -52,9 +52,11 @@ class Connection(Protocol):
 
     def drop(self, *, at_once: bool = False) -> None:
         self.on_data = self.on_lost = _ignore
+        if not self.connected:  # TLS would raise.
+            return
         if at_once:
             self._abort()
-        elif self.connected:
+        else:
             self._deadlines.allow(self._abort, HANG_UP_SECONDS)
             self.transport.loseConnection()
 

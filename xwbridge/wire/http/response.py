@@ -83,7 +83,10 @@ class Reader:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self.status:  # Or it is a trailer.
-            self.headers.setdefault(name.lower(), []).append(value.rstrip(b" "))
+            name = name.rstrip().lower()  # llhttp obeys `Content-Length :` too.
+            # To llhttp, `chunked` with a tab behind it is another coding, and we must agree.
+            padding = b" " if name == b"transfer-encoding" else b" \t"
+            self.headers.setdefault(name, []).append(value.rstrip(padding))
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) < 200:

@@ -14,7 +14,7 @@ from twisted.python.failure import Failure
 
 _EVENTS_PER_PASS = 1024
 _PIPE_BYTES, _SOCKET_BYTES = 64 << 10, 512 << 10
-#: More than any producer's piece, so a producer is still paused and lets the reactor go on.
+#: No producer's piece is larger, so a producer is still paused and lets the reactor go on.
 _WHOLE_BODY_BYTES = 512 << 10
 _PROMPT = tcp.Connection, process.ProcessWriter
 
