@@ -15,7 +15,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-GATHER_SECONDS_PER_ITEM = 0.0001
+#: After a batch of this many, the next starts at once. Or at half load each wait would bring the next.
+FEW_ITEMS = 5
+GATHER_SECONDS_PER_ITEM = 0.00025
 MAX_GATHER_SECONDS = 0.004
 
 log = Logger()
@@ -95,8 +97,8 @@ class Batcher(Generic[Item, T]):
 
     def _start(self) -> None:
         items, listeners, self._items, self._listeners = self._items, self._listeners, [], []
-        # A lone caller never waits. In a crowd, a moment's wait saves many trips.
-        gap = min((len(items) - 1) * GATHER_SECONDS_PER_ITEM, MAX_GATHER_SECONDS)
+        # In a crowd, a moment's wait saves many trips.
+        gap = min((len(items) - FEW_ITEMS) * GATHER_SECONDS_PER_ITEM, MAX_GATHER_SECONDS)
         self._not_before = self._clock.seconds() + gap
         self._run(items).addBoth(self._finish, listeners)
 
