@@ -239,6 +239,34 @@ async def test_a_tls_connection_that_ends_while_the_sink_is_busy_fails_its_reque
         await asking
 
 
+@pytest.mark.parametrize("unasked", [b"HTTP/1.1 408 Timeout\r\nContent-Length: 0\r\n\r\n", None])
+@pytest_twisted.ensureDeferred
+async def test_a_tls_record_or_alert_behind_an_answer_does_not_meet_the_next_request(tls_server, unasked):
+    tls_server.answer, asking = b"", tls_server.ask()
+    tls = (await tls_server.asked.get()).transport
+    tls.write(HI)
+    tls._aggregator.flush()  # So that it is a record of its own.
+    if unasked:
+        tls.write(unasked)
+        tls._aggregator.flush()
+    else:
+        tls.loseConnection()
+
+    assert (await asking).body == b"hi"
+    tls_server.answer = HI
+    assert (await tls_server.ask("POST")).body == b"hi"
+
+
+@pytest_twisted.ensureDeferred
+async def test_a_tls_server_that_refuses_early_and_reads_no_more_is_heard_at_once(tls_server):
+    tls_server.answer, asking = b"", tls_server.ask("POST", body=bytes(32 << 20), timeout=10)
+    (tls := (await tls_server.asked.get()).transport).pauseProducing()
+    tls.write(b"HTTP/1.1 413 Too large\r\n\r\nno")
+    tls.loseConnection()
+    assert ((await asking).status, tls.transport.connected) == (413, True)
+    tls.abortConnection()
+
+
 @pytest_twisted.ensureDeferred
 async def test_a_cancel_during_the_lookup_is_a_cancel(server):
     server.host = server.host.replace("127.0.0.1", "localhost")

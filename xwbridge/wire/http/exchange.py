@@ -91,6 +91,7 @@ class Exchange:
             return
         if reader.is_whole:
             # After an early refusal, the server could take the rest of the body for another request.
+            # Our reply to a closing TLS alert is unsent too, which keeps that connection out of the pool.
             self._end(at_once=bool(self._upload or unsent_bytes(self._transport)))
             self.done.callback(Response(reader.status, reader.headers, reader.take_body()))
         elif self._cut_off:

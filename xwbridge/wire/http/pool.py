@@ -11,7 +11,8 @@ from twisted.python.failure import Failure
 from xwbridge.wire.channel import HANG_UP_SECONDS
 from xwbridge.wire.deadlines import Deadlines, deadlines_of
 from xwbridge.wire.dialling import GuardedReactor, NotSent, dial, endpoint_for
-from xwbridge.wire.internals.sockets import tell_resets_apart, write_promptly
+from xwbridge.wire.internals.sockets import write_promptly
+from xwbridge.wire.internals.tls import end_like_tcp, read_like_tcp
 
 #: Over all servers. With fewer than a burst needs, each of its calls would pay for a connection.
 MAX_IDLE_CONNECTIONS = 512
@@ -40,7 +41,8 @@ class Connection(Protocol):
         self.transport.setTcpNoDelay(True)
         write_promptly(self.transport)
         if self.server.tls:
-            tell_resets_apart(self.transport)
+            read_like_tcp(self.transport)
+            end_like_tcp(self.transport)
 
     def dataReceived(self, data: bytes) -> None:
         self.on_data(self, data)

@@ -10,7 +10,6 @@ from typing import Any
 from twisted.internet import main, process, tcp
 from twisted.logger import Logger
 from twisted.protocols.policies import ProtocolWrapper
-from twisted.python.failure import Failure
 
 _EVENTS_PER_PASS = 1024
 _PIPE_BYTES, _SOCKET_BYTES = 64 << 10, 512 << 10
@@ -104,20 +103,6 @@ def switch_protocol(transport: Any, protocol: Any) -> None:
     else:
         transport.protocol = protocol
     protocol.makeConnection(transport)
-
-
-def tell_resets_apart(tls: Any) -> None:
-    """Have TLS end with `ConnectionDone` after its closing alert, and else for the reason that TCP gives.
-
-    Many servers close without that alert, and Twisted reports those just as it does a reset.
-    """
-    lose = tls.connectionLost
-
-    def connectionLost(reason: Failure) -> None:
-        tls._reason = tls._reason or (Failure(main.CONNECTION_DONE) if tls._lostTLSConnection else reason)
-        lose(reason)
-
-    tls.connectionLost = connectionLost
 
 
 def _beneath_tls(transport: Any) -> Any:
