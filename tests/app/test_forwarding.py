@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import time
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -66,19 +67,55 @@ def test_attach_and_cancel_reach_the_owner(pair):
     assert (watcher.result["status"], watcher.text) == ("cancelled", turn.text)
 
 
-def test_messages_sent_back_to_back_reach_the_owner_in_order(pair):
-    prompts = [f"SAY {number}" for number in range(12)]
-    for _ in range(5):
-        here, _ = threads_on(pair)
-        here.say("hello")
-        with App(pair[1]).socket() as socket:
-            for prompt in prompts:
-                task = {"sessionId": here.id, "taskPrompt": prompt}
-                socket.send(json.dumps(envelope("session.message", task, prompt)))
-            answers = (frame for frame in map(json.loads, socket) if "id" in frame)
-            assert all(frame["result"]["success"] for frame in islice(answers, len(prompts)))
+def send_on(socket, thread, method, **params):
+    socket.send(json.dumps(envelope(f"session.{method}", {"sessionId": thread.id, **params})))
 
-        assert [turn["prompt"] for turn in here.call("session.get")["turns"]] == ["hello", *prompts]
+
+def turns_of(thread, field):
+    return [turn[field] for turn in thread.call("session.get")["turns"]]
+
+
+@pytest.mark.parametrize("session", ["elsewhere", "new", "closed"])
+def test_messages_run_in_the_order_of_sending(pair, session):
+    prompts = [f"SAY {number}" for number in range(12)]
+    for pause in (0, 0.0005, 0.001, 0.002) * 2:
+        here, _ = threads_on(pair)
+        if session != "new":
+            here.say("hello")
+        with App(pair[1]).socket() as socket:
+            if session == "closed":
+                send_on(socket, here, "close")
+            for prompt in prompts:
+                send_on(socket, here, "message", taskPrompt=prompt)
+                time.sleep(pause)
+            results = (frame["result"] for frame in map(json.loads, socket) if "id" in frame)
+            turns = islice((result for result in results if "success" in result), len(prompts))
+            assert all(turn["success"] for turn in turns)
+
+        assert turns_of(here, "prompt") == ["hello"] * (session == "elsewhere") + prompts
+
+
+def test_every_request_of_a_client_that_has_left_reaches_the_owner(pair):
+    (here, _), (other, _) = threads_on(pair), threads_on(pair)
+    here.say("hello")
+    other.say("hello")
+    with App(pair[1]).socket() as socket:
+        send_on(socket, here, "message", taskPrompt="STREAM 10000 20")
+        send_on(socket, other, "message", taskPrompt="SAY too")
+        send_on(socket, here, "cancel")
+
+    eventually(lambda: turns_of(here, "status") == ["completed", "cancelled"])
+    eventually(lambda: turns_of(other, "prompt") == ["hello", "SAY too"])
+
+
+def test_a_cancel_on_another_connection_stays_behind_a_large_message(pair):
+    here, _ = threads_on(pair)
+    here.say("hello")
+    files = [{"name": "a.bin", "content": "A" * (20 << 20)}]
+    with App(pair[1]).socket() as socket, App(pair[1]).socket() as another:
+        send_on(socket, here, "message", taskPrompt="STREAM 1000 20", inlineAttachments=files)
+        assert socket.ping().wait(20)  # So the message has arrived.
+        assert answer_on(another, "session.cancel", sessionId=here.id)["result"]["cancelled"] is True
 
 
 def test_a_question_is_listed_and_answered_anywhere(pair):

@@ -136,3 +136,11 @@ def test_very_long_params_are_read_after_a_pause_but_keep_their_place_and_their_
 
     clock.advance(0.001)
     assert peer.channel.sent[2]["error"]["code"] == -32602
+
+
+def test_very_long_params_also_keep_their_place_before_a_request_on_another_connection():
+    (_, first), (_, second) = peer_with_echo(ServingPeer), peer_with_echo(ServingPeer)
+    second.channel.sent = first.channel.sent
+    for number, (peer, params) in enumerate([(first, {"a": "x" * (17 << 20)}), (second, {})]):
+        peer.receive(json.dumps({"id": number, "method": "echo", "params": params}).encode())
+    assert [answer["id"] for answer in first.channel.sent] == [0, 1]

@@ -25,7 +25,7 @@ class Order:
             await waiter
         return Place(self, name)
 
-    def leave(self, name: Name) -> None:
+    def move_up(self, name: Name) -> None:
         """The next one enters only after the caller has gone on to its next wait."""
         if self._lines[name]:
             self._clock.callLater(0, self._admit_next, name)
@@ -40,13 +40,19 @@ class Order:
 
 
 class Place(Struct):
-    """The front of one session's line, until its `with` ends."""
+    """The front of one session's line, until its `with` ends at the latest."""
 
     order: Order
     name: Name
+    is_held: bool = True
+
+    def leave(self) -> None:
+        if self.is_held:
+            self.is_held = False
+            self.order.move_up(self.name)
 
     def __enter__(self) -> "Place":
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.order.leave(self.name)
+        self.leave()

@@ -2,6 +2,8 @@
 
 A client's connection gets a channel of its own to each such replica, which opens with who it is and then
 carries the app's protocol. It lasts as long as the connection, since events may follow an answer.
+
+A request holds up later ones for its session, from any client, until the owner has it.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,6 +17,7 @@ from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
 
 from xwbridge.access.keys import Key
+from xwbridge.agents.order import Order, Place
 from xwbridge.agents.ownership import Elsewhere
 from xwbridge.app.peer import EXECUTION_FAILED, AppPeer, peer_of
 from xwbridge.app.visitor import Visitor
@@ -23,7 +26,7 @@ from xwbridge.storage.cluster import Cluster
 from xwbridge.storage.news import FRESH_SECONDS
 from xwbridge.wire import json
 from xwbridge.wire.channel import Channel, Disconnected
-from xwbridge.wire.jsonrpc import Call, Handler, Handlers, Peer, RpcError, notification
+from xwbridge.wire.jsonrpc import Call, Empty, Handler, Handlers, Peer, RpcError, notification
 from xwbridge.wire.stall import SocketChannel
 from xwbridge.wire.waiting import Latch
 
@@ -33,6 +36,8 @@ Owning = Callable[[Key, Any], AbstractAsyncContextManager[None]]
 #: Long enough for a dead replica's lease to run out.
 TAKEOVER_SECONDS = 60
 _RETRY_SECONDS = 0.5
+#: It follows each request, so its answer says that the owner has that one.
+_RECEIPT, _RECEIPT_SECONDS = "receipt", 5
 _LOST = "The replica that ran this went away. Attach, or repeat it with the same `clientRequestId`."
 
 
@@ -44,11 +49,11 @@ class _Opening(Struct):
 
 
 class Forwarder:
-    """For one set of methods, which `kind` names among the replicas."""
+    """For one set of methods, which `kind` names among the replicas. All sets share one `order`."""
 
-    def __init__(self, clock: Any, cluster: Cluster, kind: str) -> None:
-        self._clock, self._cluster, self._kind = clock, cluster, kind
-        self._methods: dict[str, Handler] = {}
+    def __init__(self, clock: Any, cluster: Cluster, kind: str, order: Order) -> None:
+        self._clock, self._cluster, self._kind, self._order = clock, cluster, kind, order
+        self._methods = {_RECEIPT: Handler(Empty, lambda params, call: None)}
         #: Each fires with a `_Relay`, or with why there is none.
         self._relays: dict[tuple[AppPeer, str], Latch[Any]] = {}
         cluster.serve(kind, self._accept)
@@ -67,21 +72,23 @@ class Forwarder:
             began = self._clock.seconds()
             # An open socket brings requests even while this replica is deposed, or cannot confirm keys.
             await self._cluster.probes["lease"]()
-            while self._is_wanted(peer, began):
-                try:
-                    async with owning(peer.key, params):
-                        result = handler.function(params, call)
-                        return await result if isawaitable(result) else result
-                except Elsewhere as elsewhere:
-                    replica = elsewhere.replica
-                try:
-                    relay = await self._relay_to(peer, replica)
-                except Disconnected:
-                    await deferLater(self._clock, _RETRY_SECONDS)
-                    continue
-                if self._is_wanted(peer, began):
-                    return await relay.forward(method, raw)
-                relay.close_with_client()
+            with await self._order.place((peer.key.owner, getattr(params, "session_id", ""))) as place:
+                while self._is_wanted(peer, began):
+                    try:
+                        async with owning(peer.key, params):
+                            place.leave()
+                            result = handler.function(params, call)
+                            return await result if isawaitable(result) else result
+                    except Elsewhere as elsewhere:
+                        replica = elsewhere.replica
+                    try:
+                        relay = await self._relay_to(peer, replica)
+                    except Disconnected:
+                        await deferLater(self._clock, _RETRY_SECONDS)
+                        continue
+                    if self._is_wanted(peer, began):
+                        return await relay.forward(method, raw, place)
+                    relay.close_with_client()
             raise RpcError(
                 EXECUTION_FAILED, "The replica that owns this cannot be reached", {"code": "NOT_SENT"}
             )
@@ -108,8 +115,9 @@ class Forwarder:
         except Exception:
             del self._relays[client, replica]
             raise
-        channel.closed.listen(lambda _: self._relays.pop((client, replica)))
-        return _Relay(self._clock, channel, client)
+        relay = _Relay(self._clock, channel, client)
+        relay.ending.listen(lambda _: self._relays.pop((client, replica)))
+        return relay
 
     def _accept(self, channel: Channel) -> None:
         def greet(message: bytes) -> None:
@@ -124,14 +132,19 @@ class Forwarder:
 class _Relay(Peer):
     def __init__(self, clock: Any, channel: Channel, client: AppPeer) -> None:
         super().__init__(clock, channel)
+        #: It takes no more requests.
+        self.ending: Latch[str] = Latch()
         self._client = client.channel
         self._paused = False
+        self._unreceipted = 0
+        channel.closed.listen(self.ending.fire)
         channel.send(json.encode(_Opening(Visitor.of(client.key, client.base_url()), self._client.notifies)))
 
-    async def forward(self, method: str, params: Raw) -> Raw:
+    async def forward(self, method: str, params: Raw, place: Place) -> Raw:
         # The owner bounds a turn's time, and the channel closes if the owner is lost.
         answer = self.call(method, params, Raw, None)
-        self.close_with_client()
+        self._unreceipted += 1
+        self.call(_RECEIPT, {}, Raw, _RECEIPT_SECONDS).addBoth(self._on_receipt, place)
         try:
             return await answer
         except Disconnected:
@@ -149,12 +162,19 @@ class _Relay(Peer):
             self.channel.transport.pauseProducing()
             self._client.when_writable().addCallback(self._read_on, self.channel.transport)
 
+    def _on_receipt(self, outcome: object, place: Place) -> None:
+        self._unreceipted -= 1
+        place.leave()
+        self.close_with_client()
+
     def _read_on(self, _: object, transport: Any) -> None:
         self._paused = False
         transport.resumeProducing()
 
     def _hang_up(self, reason: str) -> None:
-        self.channel.close()
+        if not self._unreceipted:
+            self.ending.fire(reason)
+            self.channel.close()
 
     def _forget_client(self, reason: str) -> None:
         self._client.closed.ignore(self._hang_up)

@@ -7,6 +7,7 @@ from twisted.application.service import MultiService
 from twisted.logger import globalLogPublisher
 
 from xwbridge.agents.artifacts import Artifacts
+from xwbridge.agents.order import Order
 from xwbridge.agents.provider import Provider
 from xwbridge.agents.retention import Retention
 from xwbridge.agents.runner import Runner
@@ -92,7 +93,8 @@ def serve_app(core: Core, tools: Tools, agents: Agents) -> None:
         AgentNode(provider, dispatcher).declare_in(tools.registry)
     openclaw = next((each for each in providers if isinstance(each, OpenClawProvider)), None)
     gateway = GatewayMethods(reactor, openclaw, scrubber)
-    forwarder = Forwarder(reactor, cluster, "app")
+    arrivals = Order(reactor)
+    forwarder = Forwarder(reactor, cluster, "app", arrivals)
     methods = {
         **catalogue.handlers,
         **Resolver(catalogue).handlers,
@@ -100,7 +102,7 @@ def serve_app(core: Core, tools: Tools, agents: Agents) -> None:
         **forwarder.guard(audited(tasks.handlers | sessions.handlers), sessions.owning),
         **forwarder.guard(audited(gateway.handlers), partial(owning_runtimes, cluster)),
     }
-    tasks_only = Forwarder(reactor, cluster, "openclaw").guard(
+    tasks_only = Forwarder(reactor, cluster, "openclaw", arrivals).guard(
         audited(openclaw_methods(tasks)), sessions.owning
     )
     peers = partial(AppPeer, reactor, methods)

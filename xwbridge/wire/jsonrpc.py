@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from contextvars import copy_context
 from inspect import isawaitable
 from types import CoroutineType, MappingProxyType
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from msgspec import UNSET, Raw, Struct, UnsetType
 from twisted.internet.defer import CancelledError, Deferred, fail
@@ -244,7 +244,8 @@ class Peer:
 class ServingPeer(Peer):
     """Our end of a connection that a client opened. What cannot be read gets an error."""
 
-    _long_request: Latch[None] | None = None
+    #: Shared by all, since a cancel may come on another connection than its message.
+    _long_request: ClassVar[Latch[None] | None] = None
 
     def receive(self, message: bytes) -> None:
         if self._long_request:  # It keeps its place.
@@ -267,10 +268,11 @@ class ServingPeer(Peer):
         return Peer._dispatch(self, call, method, params)
 
     async def _dispatch_soon(self, call: Call, method: str, params: Raw) -> object:
-        """Reading them takes as long again as reading the frame did, so other connections go first."""
-        self._long_request = due = Latch[None]()
+        """Reading them takes as long again as reading the frame did, so all but later requests go first."""
+        ServingPeer._long_request = due = Latch[None]()
         self._clock.callLater(0.001, due.fire, None)
         await due.wait()
+        ServingPeer._long_request = None
         result = Peer._dispatch(self, call, method, params)
         del params  # The request may stay open for hours.
         return await result if isawaitable(result) else result
