@@ -7,7 +7,7 @@ A request holds up later ones for its session, from any client, until the owner 
 """
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from inspect import isawaitable
 from typing import Any
@@ -26,7 +26,7 @@ from xwbridge.storage.cluster import Cluster
 from xwbridge.storage.news import FRESH_SECONDS
 from xwbridge.wire import json
 from xwbridge.wire.channel import Channel, Disconnected
-from xwbridge.wire.jsonrpc import Call, Empty, Handler, Handlers, Peer, RpcError, notification
+from xwbridge.wire.jsonrpc import Call, Handler, Handlers, Peer, RpcError, notification
 from xwbridge.wire.stall import SocketChannel
 from xwbridge.wire.waiting import Latch
 
@@ -36,7 +36,7 @@ Owning = Callable[[Key, Any], AbstractAsyncContextManager[None]]
 #: Long enough for a dead replica's lease to run out.
 TAKEOVER_SECONDS = 60
 _RETRY_SECONDS = 0.5
-#: It follows each request, so its answer says that the owner has that one.
+#: It follows each request through the other replica's line, so its answer says that an owner has that one.
 _RECEIPT, _RECEIPT_SECONDS = "receipt", 5
 _LOST = "The replica that ran this went away. Attach, or repeat it with the same `clientRequestId`."
 
@@ -48,12 +48,17 @@ class _Opening(Struct):
     notifies: bool
 
 
+class _Receipt(Struct):
+    session_id: str
+
+
 class Forwarder:
     """For one set of methods, which `kind` names among the replicas. All sets share one `order`."""
 
     def __init__(self, clock: Any, cluster: Cluster, kind: str, order: Order) -> None:
         self._clock, self._cluster, self._kind, self._order = clock, cluster, kind, order
-        self._methods = {_RECEIPT: Handler(Empty, lambda params, call: None)}
+        receipt = Handler(_Receipt, lambda params, call: None)
+        self._methods = {_RECEIPT: self._guarded(_RECEIPT, receipt, lambda key, params: nullcontext())}
         #: Each fires with a `_Relay`, or with why there is none.
         self._relays: dict[tuple[AppPeer, str], Latch[Any]] = {}
         cluster.serve(kind, self._accept)
@@ -144,7 +149,7 @@ class _Relay(Peer):
         # The owner bounds a turn's time, and the channel closes if the owner is lost.
         answer = self.call(method, params, Raw, None)
         self._unreceipted += 1
-        self.call(_RECEIPT, {}, Raw, _RECEIPT_SECONDS).addBoth(self._on_receipt, place)
+        self.call(_RECEIPT, _Receipt(place.name[1]), Raw, _RECEIPT_SECONDS).addBoth(self._on_receipt, place)
         try:
             return await answer
         except Disconnected:
