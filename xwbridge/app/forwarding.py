@@ -59,7 +59,7 @@ class Forwarder:
         self._clock, self._cluster, self._kind, self._order = clock, cluster, kind, order
         receipt = Handler(_Receipt, lambda params, call: None)
         self._methods = {_RECEIPT: self._guarded(_RECEIPT, receipt, lambda key, params: nullcontext())}
-        #: Each fires with a `_Relay`, or with why there is none.
+        #: Each fires with a `_Relay`, or with why there is none. A client's requests share one dial.
         self._relays: dict[tuple[AppPeer, str], Latch[Any]] = {}
         cluster.serve(kind, self._accept)
 
@@ -86,14 +86,8 @@ class Forwarder:
                             return await result if isawaitable(result) else result
                     except Elsewhere as elsewhere:
                         replica = elsewhere.replica
-                    try:
-                        relay = await self._relay_to(peer, replica)
-                    except Disconnected:
-                        await deferLater(self._clock, _RETRY_SECONDS)
-                        continue
-                    if self._is_wanted(peer, began):
+                    if relay := await self._reach(peer, replica, began):
                         return await relay.forward(method, raw, place)
-                    relay.close_with_client()
             raise RpcError(
                 EXECUTION_FAILED, "The replica that owns this cannot be reached", {"code": "NOT_SENT"}
             )
@@ -107,12 +101,20 @@ class Forwarder:
         patience = FRESH_SECONDS if client.channel.closed.fired else TAKEOVER_SECONDS
         return bool(self._clock.seconds() - began < patience)
 
-    def _relay_to(self, client: AppPeer, replica: str) -> Deferred["_Relay"]:
-        """A client's requests wait for the same dial, so none overtakes another."""
+    async def _reach(self, client: AppPeer, replica: str, began: float) -> "_Relay | None":
+        """None if the replica did not answer, or the request is no longer wanted by the time it does."""
         if (dialled := self._relays.get((client, replica))) is None:
             dialled = self._relays[client, replica] = Latch()
             Deferred.fromCoroutine(self._dial(client, replica)).addBoth(dialled.fire)
-        return dialled.wait()
+        try:
+            relay: _Relay = await dialled.wait()
+        except Disconnected:
+            await deferLater(self._clock, _RETRY_SECONDS)
+            return None
+        if self._is_wanted(client, began):
+            return relay
+        relay.close_with_client()
+        return None
 
     async def _dial(self, client: AppPeer, replica: str) -> "_Relay":
         try:

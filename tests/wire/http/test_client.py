@@ -51,6 +51,11 @@ class Server(Factory):
         request = self.client.request(method, url, dict(headers), body, timeout=timeout, **options)
         return Deferred.fromCoroutine(request)
 
+    def ask_until(self, hang_up):
+        """The answer states no length. Once its head is read, `hang_up` gets the server's transport."""
+        self.answer = b"HTTP/1.1 200 OK\r\n\r\nhi"
+        return self.ask(stream=lambda status, headers: hang_up(self.lines[-1].transport))
+
 
 @pytest_twisted.async_yield_fixture()
 async def server():
@@ -202,27 +207,19 @@ async def test_a_hang_up_during_an_upload_is_not_blamed_on_the_body(server):
 
 @pytest_twisted.ensureDeferred
 async def test_a_body_with_no_length_ends_with_a_close_but_not_with_a_reset(server):
-    def ask(hang_up):
-        return server.ask(stream=lambda status, headers: hang_up(server.lines[-1].transport))
-
-    server.answer = b"HTTP/1.1 200 OK\r\n\r\nhi"
-    assert (await ask(lambda transport: transport.loseConnection())).body == b"hi"
+    assert (await server.ask_until(lambda transport: transport.loseConnection())).body == b"hi"
     with pytest.raises(Disconnected, match="was lost"):
-        await ask(lambda transport: transport.abortConnection())
+        await server.ask_until(lambda transport: transport.abortConnection())
 
 
 @pytest_twisted.ensureDeferred
 async def test_under_tls_it_ends_with_a_close_with_or_without_the_alert_but_not_with_a_fault(tls_server):
-    def ask(hang_up):
-        return tls_server.ask(stream=lambda status, headers: hang_up(tls_server.lines[-1].transport))
-
-    tls_server.answer = b"HTTP/1.1 200 OK\r\n\r\nhi"
-    assert (await ask(lambda tls: tls.loseConnection())).body == b"hi"
-    assert (await ask(lambda tls: tls.transport.loseConnection())).body == b"hi"
+    assert (await tls_server.ask_until(lambda tls: tls.loseConnection())).body == b"hi"
+    assert (await tls_server.ask_until(lambda tls: tls.transport.loseConnection())).body == b"hi"
     with pytest.raises(Disconnected, match="was lost"):
-        await ask(lambda tls: tls.transport.abortConnection())
+        await tls_server.ask_until(lambda tls: tls.transport.abortConnection())
     with pytest.raises(Disconnected, match="was lost"):
-        await ask(lambda tls: tls.transport.write(b"not a TLS record"))
+        await tls_server.ask_until(lambda tls: tls.transport.write(b"not a TLS record"))
 
 
 @pytest_twisted.ensureDeferred
