@@ -1,11 +1,10 @@
 import json
-import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import eventually
+from tests.support import eventually, free_port
 from tests.support.certificates import self_signed
 from tests.support.htbp import Client, allow, error_of, http_tool
 from tests.support.upstream import DROP, HANG, Upstream
@@ -148,10 +147,9 @@ def test_a_write_whose_answer_is_lost_runs_once_and_is_not_to_be_retried(
 def test_dead_and_silent_upstreams_harm_no_other(admin, mount, upstream, root):
     upstream.routes["/hang"] = lambda _: HANG
     mount(http_tool("echo"), http_tool("hang", "/hang"))
-    with socket.socket() as closed, ThreadPoolExecutor() as pool:
-        closed.bind(("127.0.0.1", 0))
-        port = closed.getsockname()[1]
-        admin.mount(f"{root}/dead", "http", endpoint=f"http://127.0.0.1:{port}", tools=[http_tool("echo")])
+    port = free_port()
+    admin.mount(f"{root}/dead", "http", endpoint=f"http://127.0.0.1:{port}", tools=[http_tool("echo")])
+    with ThreadPoolExecutor() as pool:
         hanging = pool.submit(admin.post, f"{root}/hang")
         eventually(lambda: upstream.at("/hang"))
         dead = admin.post(f"{root}/dead/echo")

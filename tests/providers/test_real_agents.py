@@ -6,7 +6,6 @@ import json
 import os
 import shlex
 import signal
-import socket
 from pathlib import Path
 
 import pytest
@@ -219,12 +218,10 @@ def test_thinking_becomes_the_nearest_level_of_the_model(thread, model, thinking
 
 @pytest.mark.programs
 def test_codex_gives_up_on_a_model_that_is_out_of_reach(start_daemon, tmp_path):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        port = deaf.getsockname()[1]
-        providers = {"codex": CODEX.settings(tmp_path, f"http://127.0.0.1:{port}")}
-        app = App(start_daemon(providers=providers, turn_timeout_seconds=30))
-        result = app.thread("codex").say("SAY hello")
+    port = free_port()
+    providers = {"codex": CODEX.settings(tmp_path, f"http://127.0.0.1:{port}")}
+    app = App(start_daemon(providers=providers, turn_timeout_seconds=30))
+    result = app.thread("codex").say("SAY hello")
     assert result["code"] == "PROVIDER_FAILED"
     assert str(port) not in result["error"]
 

@@ -2,11 +2,16 @@
 
 import socket
 import time
+from collections import deque
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 #: Where the scripts in tests/programs install things.
 PROGRAMS = ROOT / ".cache" / "programs"
+
+#: Few enough that `select` and the usual limit of 1,024 files are not reached.
+_MAX_RESERVED = 256
+_reserved = deque()
 
 
 def eventually(check, seconds=20, pause=0.02):
@@ -19,5 +24,13 @@ def eventually(check, seconds=20, pause=0.02):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """A port that refuses connections until a server listens on it with `SO_REUSEADDR`, as all of ours do.
+
+    It stays bound, or any connection on the machine could take it while that server starts or restarts.
+    """
+    if len(_reserved) == _MAX_RESERVED:
+        _reserved.popleft().close()
+    _reserved.append(holder := socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]

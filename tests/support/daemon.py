@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support import eventually
+from tests.support import eventually, free_port
 from tests.support.leaks import BYSTANDER, Leaks
 
 APP_KEY = "app-token-for-tests"
@@ -73,7 +73,7 @@ class Daemon:
     def command(self, listen=None):
         config = self.directory / "config.toml"
         config.write_text(to_toml({key: value for key, value in self.settings.items() if value is not None}))
-        listen = listen or f"tcp:{self.port}:interface=127.0.0.1"
+        listen = listen or f"tcp:{self.port or free_port()}:interface=127.0.0.1"
         options = ["--listen", listen, "--config", config, "--data-dir", self.data_dir]
         return [TWISTD, "-n", "--pidfile=", "xwbridge", *options]
 

@@ -2,12 +2,10 @@
 
 import http.client
 import json
-import socket
 import subprocess
-from contextlib import ExitStack
 from urllib.parse import quote, urlencode
 
-from tests.support import PROGRAMS, eventually
+from tests.support import PROGRAMS, eventually, free_port
 from tests.support.daemon import Reply
 from xwbridge.storage.s3.signing import sign
 
@@ -22,9 +20,7 @@ class SeaweedFS:
         self.directory = directory
 
     def __enter__(self):
-        with ExitStack() as stack:
-            held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in _PORTS]
-            ports = {name: server.getsockname()[1] for name, server in zip(_PORTS, held, strict=True)}
+        ports = {name: free_port() for name in _PORTS}
         self.port = ports["s3.port"]
         self.endpoint = f"http://127.0.0.1:{self.port}"
         credentials = [{"accessKey": KEY_ID, "secretKey": SECRET}]
