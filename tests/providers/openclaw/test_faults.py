@@ -3,13 +3,14 @@
 import base64
 import signal
 import stat
+import time
 
 import pytest
 
 from tests.support import eventually
 from tests.support.app import App
 from tests.support.daemon import Daemon
-from tests.support.scripted_gateway import Refusal, ScriptedGateway, message
+from tests.support.scripted_gateway import Refusal, ScriptedGateway, message, now_ms
 
 
 def ask(app, prompt="Hello", **params):
@@ -28,6 +29,7 @@ def bridge(tmp_path_factory):
 def gateway(bridge):
     gateway, app, answers = bridge
     gateway.answers, gateway.scopes, gateway.tick_ms = dict(answers), None, 30_000
+    gateway.started_at = now_ms() - 60_000
     gateway.requests.clear()
     # The link backs off from a gateway that keeps hanging up, and a turn cuts that short.
     gateway.answers["agent"] = {"status": "ok", "result": {"payloads": [{"text": "ready"}]}}
@@ -166,6 +168,18 @@ def test_a_run_that_a_restart_lost_is_interrupted_and_not_sent_again(gateway, ap
     gateway.restart()
     assert (turn.result["status"], turn.result["output"]) == ("interrupted", "Half")
     assert len(gateway.asked("agent")) == 1
+
+
+def test_a_restart_is_noticed_however_late_the_gateway_welcomes_us(gateway, start_daemon):
+    app = App(start_daemon(env=gateway.env, providers={"openclaw": gateway.provider}))
+    app.wait_until_ready("openclaw")
+    turn = ask(app)
+    gateway.next_run()
+    gateway.answers["connect"] = lambda params: time.sleep(2) or gateway.hello(params)
+    gateway.answers["chat.history"] = lambda params: {"messages": [message("Again", stopReason="stop")]}
+    time.sleep(0.5)
+    gateway.restart()
+    assert "resumed it" in turn.result["notices"][0]
 
 
 def test_a_run_that_never_arrived_does_not_stay_running(gateway, app):

@@ -52,12 +52,17 @@ class Connection:
         #: The requests that have had no answer yet, each with the waits that it has left.
         self._unanswered: dict[str, tuple[Spliced, Iterator[float]]] = {}
         self._last_id = 0
-        self._heard_at = clock.seconds()
+        self._heard_at = self._challenged_at = clock.seconds()
+        #: When the gateway's process began, in milliseconds by its clock.
+        self._started_at = 0.0
         channel.receiver = self._receive
         channel.closed.listen(self._pending.fail_all)
 
     def established(self, hello: Hello) -> None:
         self.hello = hello
+        # The uptime is as of the welcome, which a gateway that is starting sends seconds after its challenge.
+        welcomed_at = self.opened_at + (self._heard_at - self._challenged_at) * 1000
+        self._started_at = welcomed_at - hello.snapshot.uptime_ms
         self._check_liveness()
         self.closed.listen(lambda _: self._next_check.active() and self._next_check.cancel())
 
@@ -67,7 +72,7 @@ class Connection:
         return self.challenge.value.ts
 
     def has_restarted_since(self, moment: float) -> bool:
-        return self.opened_at - self.hello.snapshot.uptime_ms > moment
+        return self._started_at > moment
 
     def has_scope(self, scope: str) -> bool:
         return not {scope, "operator.admin"}.isdisjoint(self.hello.auth.scopes)
@@ -100,6 +105,7 @@ class Connection:
             if frame.id is not None:
                 self._on_response(frame.id, frame)
             elif frame.event == "connect.challenge":
+                self._challenged_at = self._heard_at
                 self.challenge.fire(json.decode(frame.payload, Challenge))
             else:
                 self._listener(frame.event, frame.payload)
