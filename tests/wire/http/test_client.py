@@ -222,6 +222,18 @@ async def test_under_tls_it_ends_with_a_close_with_or_without_the_alert_but_not_
         await tls_server.ask_until(lambda tls: tls.transport.write(b"not a TLS record"))
 
 
+@pytest.mark.parametrize("size", [1, 5, 20, -1])
+@pytest_twisted.ensureDeferred
+async def test_a_close_within_a_tls_record_ends_no_body(tls_server, size):
+    def cut_short(tls):
+        tls._tlsConnection.sendall(b" and the rest")
+        tls.transport.write(tls._tlsConnection.bio_read(1 << 16)[:size])
+        tls.transport.loseConnection()
+
+    with pytest.raises(Disconnected, match="was lost"):
+        await tls_server.ask_until(cut_short)
+
+
 @pytest_twisted.ensureDeferred
 async def test_a_tls_connection_that_ends_while_the_sink_is_busy_fails_its_request(tls_server):
     tls_server.answer, busy = b"", Deferred()

@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from twisted.internet.main import CONNECTION_DONE
+from twisted.internet.main import CONNECTION_DONE, CONNECTION_LOST
 from twisted.python.failure import Failure
+
+#: A record's header ends with two bytes that give the length of the rest.
+_LENGTH_AT, _HEADER_BYTES = 3, 5
 
 
 def read_like_tcp(tls: Any) -> None:
@@ -26,11 +29,27 @@ def end_like_tcp(tls: Any) -> None:
     """End with `ConnectionDone` after the closing alert, and else for the reason that TCP gives.
 
     Many servers close without that alert, and Twisted reports those just as it does a reset.
+    OpenSSL does not tell whether such a close cut a record short.
     """
-    lose = tls.connectionLost
+    receive, lose, unfinished = tls.dataReceived, tls.connectionLost, b""
+
+    def dataReceived(data: bytes) -> None:
+        nonlocal unfinished
+        unfinished = _after_whole_records(unfinished + data)
+        receive(data)
 
     def connectionLost(reason: Failure) -> None:
-        tls._reason = tls._reason or (Failure(CONNECTION_DONE) if tls._lostTLSConnection else reason)
+        cause = Failure(CONNECTION_LOST) if unfinished else reason
+        tls._reason = tls._reason or (Failure(CONNECTION_DONE) if tls._lostTLSConnection else cause)
         lose(reason)
 
-    tls.connectionLost = connectionLost
+    tls.dataReceived, tls.connectionLost = dataReceived, connectionLost
+
+
+def _after_whole_records(data: bytes) -> bytes:
+    start = 0
+    while True:
+        end = start + _HEADER_BYTES + int.from_bytes(data[start + _LENGTH_AT : start + _HEADER_BYTES])
+        if end > len(data):
+            return data[start:]
+        start = end
