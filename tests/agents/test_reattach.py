@@ -1,5 +1,4 @@
 import json
-import socket
 
 import pytest
 
@@ -129,7 +128,7 @@ def test_a_key_sees_and_uses_only_its_agents(bridge, thread):
 
 
 def test_f9_readers_that_stall_slow_nobody_and_lose_nothing(bridge, thread):
-    stalled = App(bridge).socket(max_queue=1, sock=_small_window(bridge.port))
+    stalled = App(bridge).stalled_socket()
     for prompt in ("HUGE 12", "STREAM 20000 0"):
         thread.send(prompt).until("status")
     stalled.send(json.dumps({"id": 1, "method": "session.attach", "params": {"sessionId": thread.id}}))
@@ -141,10 +140,3 @@ def test_f9_readers_that_stall_slow_nobody_and_lose_nothing(bridge, thread):
         while "id" not in (frame := json.loads(stalled.recv(60))):
             text += frame["params"].get("delta", "")
     assert text == "x" * (12 << 20) + words(20000)
-
-
-def _small_window(port):
-    client = socket.socket()
-    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
-    client.connect(("127.0.0.1", port))
-    return client

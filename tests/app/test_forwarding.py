@@ -17,6 +17,7 @@ from tests.support.cluster import Replicas
 from tests.support.daemon import ADMIN_KEY, APP_KEY
 from tests.support.htbp import Client, allow
 from tests.support.scripted_gateway import ScriptedGateway, message
+from xwbridge.storage.news import FRESH_SECONDS
 
 pytestmark = pytest.mark.programs
 
@@ -106,6 +107,34 @@ def test_every_request_of_a_client_that_has_left_reaches_the_owner(pair):
 
     eventually(lambda: turns_of(here, "status") == ["completed", "cancelled"])
     eventually(lambda: turns_of(other, "prompt") == ["hello", "SAY too"])
+
+
+def test_a_client_that_has_left_loses_no_request_while_the_owner_pauses(pair):
+    here, _ = threads_on(pair)
+    here.say("hello")
+    with frozen(pair[0]):
+        with App(pair[1]).socket() as socket:
+            send_on(socket, here, "message", taskPrompt="STREAM 10000 20")
+            send_on(socket, here, "cancel")
+        time.sleep(FRESH_SECONDS + 0.3)
+
+    eventually(lambda: turns_of(here, "status") == ["completed", "cancelled"])
+
+
+def test_a_client_that_reads_nothing_holds_up_no_other(pair):
+    here, there = threads_on(pair)
+    here.say("HUGE 12")
+    here.send("STREAM 10000 20").until("delta")
+    with App(pair[1]).stalled_socket() as stalled:
+        with frozen(pair[0]):
+            send_on(stalled, here, "attach", afterSeq=0)
+            for _ in range(1000):
+                send_on(stalled, here, "approve", approvalId="unknown", decision="deny")
+            assert stalled.ping().wait(20)  # So they have arrived.
+        assert there.cancel()["cancelled"] is True
+        # A cancel that waited for this socket would have gone through only once it had timed out.
+        answers = (frame for frame in map(json.loads, stalled) if "id" in frame)
+        assert sum("result" in answer for answer in islice(answers, 1001)) == 1001
 
 
 def test_a_cancel_on_another_connection_stays_behind_a_large_message(pair):

@@ -1,6 +1,7 @@
 """A client that behaves like the XWorkmate app: one connection for each request."""
 
 import json
+import socket
 import uuid
 
 from websockets.sync.client import connect
@@ -85,6 +86,13 @@ class App:
         url = f"ws://127.0.0.1:{self.daemon.port}/acp"
         options["create_connection"] = self.daemon.leaks.socket_class()
         return connect(url, additional_headers=headers, max_size=None, proxy=None, legacy=True, **options)
+
+    def stalled_socket(self):
+        """It takes in next to nothing beyond what the test reads."""
+        narrow = socket.socket()
+        narrow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+        narrow.connect(("127.0.0.1", self.daemon.port))
+        return self.socket(sock=narrow, max_queue=1, close_timeout=0.2)
 
     def request(self, method, /, **params):
         message = json.dumps(envelope(method, params))

@@ -16,7 +16,7 @@ from msgspec import Raw, Struct
 from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
 
-from xwbridge.access.keys import Key
+from xwbridge.access.keys import Authority, Key
 from xwbridge.agents.order import Order, Place
 from xwbridge.agents.ownership import Elsewhere
 from xwbridge.app.peer import EXECUTION_FAILED, AppPeer, peer_of
@@ -55,8 +55,9 @@ class _Receipt(Struct):
 class Forwarder:
     """For one set of methods, which `kind` names among the replicas. All sets share one `order`."""
 
-    def __init__(self, clock: Any, cluster: Cluster, kind: str, order: Order) -> None:
-        self._clock, self._cluster, self._kind, self._order = clock, cluster, kind, order
+    def __init__(self, clock: Any, cluster: Cluster, keyring: Authority, kind: str, order: Order) -> None:
+        self._clock, self._cluster, self._keyring = clock, cluster, keyring
+        self._kind, self._order = kind, order
         receipt = Handler(_Receipt, lambda params, call: None)
         self._methods = {_RECEIPT: self._guarded(_RECEIPT, receipt, lambda key, params: nullcontext())}
         #: Each fires with a `_Relay`, or with why there is none. A client's requests share one dial.
@@ -97,8 +98,9 @@ class Forwarder:
         return guarded
 
     def _is_wanted(self, client: AppPeer, began: float) -> bool:
-        """A client that is gone may have had its key revoked, so its request does not wait for a takeover."""
-        patience = FRESH_SECONDS if client.channel.closed.fired else TAKEOVER_SECONDS
+        """A request outlives its client, but not its key. A visitor's is known good only while connected."""
+        in_doubt = client.channel.closed.fired and self._keyring.when_changed(client.key).fired
+        patience = FRESH_SECONDS if in_doubt else TAKEOVER_SECONDS
         return bool(self._clock.seconds() - began < patience)
 
     async def _reach(self, client: AppPeer, replica: str, began: float) -> "_Relay | None":
@@ -143,14 +145,16 @@ class _Relay(Peer):
         self.ending: Latch[str] = Latch()
         self._client = client.channel
         self._paused = False
-        self._unreceipted = 0
+        self._unreceipted: list[Place] = []
         channel.closed.listen(self.ending.fire)
         channel.send(json.encode(_Opening(Visitor.of(client.key, client.base_url()), self._client.notifies)))
 
     async def forward(self, method: str, params: Raw, place: Place) -> Raw:
         # The owner bounds a turn's time, and the channel closes if the owner is lost.
         answer = self.call(method, params, Raw, None)
-        self._unreceipted += 1
+        self._unreceipted.append(place)
+        if self._paused:
+            place.leave()
         self.call(_RECEIPT, _Receipt(place.name[1]), Raw, _RECEIPT_SECONDS).addBoth(self._on_receipt, place)
         try:
             return await answer
@@ -164,15 +168,20 @@ class _Relay(Peer):
     def on_notification(self, method: str, params: Raw) -> None:
         self._client.send(notification(method, params))
         if self._client.congested and not self._paused and isinstance(self.channel, SocketChannel):
-            # The owner then sees a slow reader, and serves it from storage.
-            self._paused = True
-            self.channel.transport.pauseProducing()
-            self._client.when_writable().addCallback(self._read_on, self.channel.transport)
+            self._pause(self.channel.transport)
 
     def _on_receipt(self, outcome: object, place: Place) -> None:
-        self._unreceipted -= 1
+        self._unreceipted.remove(place)
         place.leave()
         self.close_with_client()
+
+    def _pause(self, transport: Any) -> None:
+        """The owner then sees a slow reader, and serves it from storage."""
+        self._paused = True
+        transport.pauseProducing()
+        for place in self._unreceipted:  # Its receipt goes unread too, and other clients must not wait.
+            place.leave()
+        self._client.when_writable().addCallback(self._read_on, transport)
 
     def _read_on(self, _: object, transport: Any) -> None:
         self._paused = False

@@ -94,7 +94,7 @@ def serve_app(core: Core, tools: Tools, agents: Agents) -> None:
     openclaw = next((each for each in providers if isinstance(each, OpenClawProvider)), None)
     gateway = GatewayMethods(reactor, openclaw, scrubber)
     arrivals = Order(reactor)
-    forwarder = Forwarder(reactor, cluster, "app", arrivals)
+    forwarder = Forwarder(reactor, cluster, core.keyring, "app", arrivals)
     methods = {
         **catalogue.handlers,
         **Resolver(catalogue).handlers,
@@ -102,7 +102,7 @@ def serve_app(core: Core, tools: Tools, agents: Agents) -> None:
         **forwarder.guard(audited(tasks.handlers | sessions.handlers), sessions.owning),
         **forwarder.guard(audited(gateway.handlers), partial(owning_runtimes, cluster)),
     }
-    tasks_only = Forwarder(reactor, cluster, "openclaw", arrivals).guard(
+    tasks_only = Forwarder(reactor, cluster, core.keyring, "openclaw", arrivals).guard(
         audited(openclaw_methods(tasks)), sessions.owning
     )
     peers = partial(AppPeer, reactor, methods)
