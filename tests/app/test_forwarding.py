@@ -16,6 +16,8 @@ from tests.support.app import TRANSPORTS, App, envelope, words
 from tests.support.cluster import Replicas
 from tests.support.daemon import ADMIN_KEY, APP_KEY
 from tests.support.htbp import Client, allow
+from tests.support.link import Link
+from tests.support.postgres import URL_VARIABLE
 from tests.support.scripted_gateway import ScriptedGateway, message
 from xwbridge.storage.news import FRESH_SECONDS
 
@@ -276,6 +278,26 @@ def test_a_request_that_waits_for_a_takeover_dies_with_its_key(tmp_path, postgre
 
         assert there.say("STREAM 10 100")["status"] == "completed"
         assert there.call("session.get")["turnCount"] == 2
+
+
+def test_a_replica_that_may_have_missed_a_revocation_lets_its_requests_wait(tmp_path, postgres):
+    cluster = Replicas(tmp_path, postgres, providers=agent_in(tmp_path), cluster={"lease_seconds": 30})
+    link, env = Link(postgres.port), cluster.daemons[1].env
+    env[URL_VARIABLE] = env[URL_VARIABLE].replace(f":{postgres.port}/", f":{link.port}/")
+    with link, cluster as (first, second):
+        admin, old, new = Client(first), App(first).thread("agent"), App(first).thread("agent")
+        holder = admin.mint(allow("agents/**", "read", "call"), owner="app")
+        old.say("hello")
+        with App(second, key=holder.key).socket() as socket, link.stall():
+            for thread in old, new:
+                send_on(socket, thread, "message", taskPrompt="SAY too late")
+            socket.close()
+            admin.call("system/sk/delete", id=holder.key_id)
+            time.sleep(FRESH_SECONDS)
+        eventually(lambda: is_ready(second))
+        for thread in old, new:
+            assert App(second).thread("agent", thread.id).say("SAY after")["success"]
+            assert "SAY too late" not in turns_of(thread, "prompt")
 
 
 def test_an_open_socket_is_not_served_while_keys_cannot_be_confirmed(tmp_path, postgres):

@@ -11,11 +11,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.deploy.link import Link
 from tests.deploy.units import Unit, unprivileged
 from tests.support import eventually, scripted_agent
 from tests.support.app import App
 from tests.support.daemon import ADMIN_KEY, APP_KEY, Daemon
+from tests.support.link import Link
 from tests.support.real_agents import HERMES, Model
 
 TOKEN = "the-agent-units-token"

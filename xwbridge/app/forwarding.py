@@ -82,13 +82,14 @@ class Forwarder:
                 while self._is_wanted(peer, began):
                     try:
                         async with owning(peer.key, params):
-                            place.leave()
-                            result = handler.function(params, call)
-                            return await result if isawaitable(result) else result
+                            if self._may_act(peer, began):
+                                place.leave()
+                                result = handler.function(params, call)
+                                return await result if isawaitable(result) else result
                     except Elsewhere as elsewhere:
-                        replica = elsewhere.replica
-                    if relay := await self._reach(peer, replica, began):
-                        return await relay.forward(method, raw, place)
+                        if relay := await self._reach(peer, elsewhere.replica, began):
+                            return await relay.forward(method, raw, place)
+                    await deferLater(self._clock, _RETRY_SECONDS)
             raise RpcError(
                 EXECUTION_FAILED, "The replica that owns this cannot be reached", {"code": "NOT_SENT"}
             )
@@ -103,17 +104,20 @@ class Forwarder:
         patience = FRESH_SECONDS if in_doubt else TAKEOVER_SECONDS
         return bool(self._clock.seconds() - began < patience)
 
+    def _may_act(self, client: AppPeer, began: float) -> bool:
+        """Ask after every wait, since this replica may have missed a revocation in it."""
+        return self._keyring.confirmed and self._is_wanted(client, began)
+
     async def _reach(self, client: AppPeer, replica: str, began: float) -> "_Relay | None":
-        """None if the replica did not answer, or the request is no longer wanted by the time it does."""
+        """None if the replica did not answer, or the request may not go on by the time it does."""
         if (dialled := self._relays.get((client, replica))) is None:
             dialled = self._relays[client, replica] = Latch()
             Deferred.fromCoroutine(self._dial(client, replica)).addBoth(dialled.fire)
         try:
             relay: _Relay = await dialled.wait()
         except Disconnected:
-            await deferLater(self._clock, _RETRY_SECONDS)
             return None
-        if self._is_wanted(client, began):
+        if self._may_act(client, began):
             return relay
         relay.close_with_client()
         return None

@@ -11,6 +11,7 @@ class Link:
         self._server = socket.create_server(("127.0.0.1", 0))
         self._ends = []
         self._is_down = False
+        self._held = threading.Lock()
         self.port = self._server.getsockname()[1]
 
     def __enter__(self):
@@ -37,6 +38,10 @@ class Link:
         finally:
             self._is_down = False
 
+    def stall(self):
+        """Within this, connections stay open and what they send is held back."""
+        return self._held
+
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
@@ -47,12 +52,13 @@ class Link:
                 far = socket.create_connection(self._target)
                 self._ends += near, far
                 for ends in ((near, far), (far, near)):
-                    threading.Thread(target=_copy, args=ends, daemon=True).start()
+                    threading.Thread(target=self._copy, args=ends, daemon=True).start()
 
-
-def _copy(source, sink):
-    with contextlib.suppress(OSError):
-        while data := source.recv(1 << 16):
-            sink.sendall(data)
-    with contextlib.suppress(OSError):
-        sink.shutdown(socket.SHUT_RDWR)
+    def _copy(self, source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                with self._held:
+                    pass
+                sink.sendall(data)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
