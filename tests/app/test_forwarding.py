@@ -123,20 +123,21 @@ def test_a_client_that_has_left_loses_no_request_while_the_owner_pauses(pair):
     eventually(lambda: turns_of(here, "status") == ["completed", "cancelled"])
 
 
-def test_a_client_that_reads_nothing_holds_up_no_other(pair):
+def test_a_client_that_reads_nothing_keeps_its_place_and_holds_up_no_other(pair):
     here, there = threads_on(pair)
     here.say("HUGE 12")
-    here.send("STREAM 10000 20").until("delta")
+    files = [{"name": "a.bin", "content": "A" * (20 << 20)}]
     with App(pair[1]).stalled_socket() as stalled:
         with frozen(pair[0]):
             send_on(stalled, here, "attach", afterSeq=0)
             for _ in range(1000):
                 send_on(stalled, here, "approve", approvalId="unknown", decision="deny")
+            send_on(stalled, here, "message", taskPrompt="STREAM 10000 20", inlineAttachments=files)
             assert stalled.ping().wait(20)  # So they have arrived.
         assert there.cancel()["cancelled"] is True
         # A cancel that waited for this socket would have gone through only once it had timed out.
         answers = (frame for frame in map(json.loads, stalled) if "id" in frame)
-        assert sum("result" in answer for answer in islice(answers, 1001)) == 1001
+        assert sum("result" in answer for answer in islice(answers, 1002)) == 1002
 
 
 def test_a_cancel_on_another_connection_stays_behind_a_large_message(pair):

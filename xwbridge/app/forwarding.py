@@ -149,16 +149,15 @@ class _Relay(Peer):
         self.ending: Latch[str] = Latch()
         self._client = client.channel
         self._paused = False
-        self._unreceipted: list[Place] = []
+        self._unreceipted = 0
         channel.closed.listen(self.ending.fire)
         channel.send(json.encode(_Opening(Visitor.of(client.key, client.base_url()), self._client.notifies)))
 
     async def forward(self, method: str, params: Raw, place: Place) -> Raw:
         # The owner bounds a turn's time, and the channel closes if the owner is lost.
         answer = self.call(method, params, Raw, None)
-        self._unreceipted.append(place)
-        if self._paused:
-            place.leave()
+        self._unreceipted += 1
+        self._keep_pace()
         self.call(_RECEIPT, _Receipt(place.name[1]), Raw, _RECEIPT_SECONDS).addBoth(self._on_receipt, place)
         try:
             return await answer
@@ -171,25 +170,27 @@ class _Relay(Peer):
 
     def on_notification(self, method: str, params: Raw) -> None:
         self._client.send(notification(method, params))
-        if self._client.congested and not self._paused and isinstance(self.channel, SocketChannel):
-            self._pause(self.channel.transport)
+        self._keep_pace()
 
     def _on_receipt(self, outcome: object, place: Place) -> None:
-        self._unreceipted.remove(place)
+        self._unreceipted -= 1
         place.leave()
         self.close_with_client()
 
-    def _pause(self, transport: Any) -> None:
-        """The owner then sees a slow reader, and serves it from storage."""
-        self._paused = True
-        transport.pauseProducing()
-        for place in self._unreceipted:  # Its receipt goes unread too, and other clients must not wait.
-            place.leave()
-        self._client.when_writable().addCallback(self._read_on, transport)
+    def _keep_pace(self, _: object = None) -> None:
+        """Stop reading behind a slow client, which the owner then serves from storage.
 
-    def _read_on(self, _: object, transport: Any) -> None:
-        self._paused = False
-        transport.resumeProducing()
+        Other clients wait for its receipts, so we read on while one is due.
+        """
+        pauses = self._client.congested and not (self._unreceipted or self._client.closed.fired)
+        if pauses == self._paused or not isinstance(self.channel, SocketChannel):
+            return
+        self._paused = pauses
+        if pauses:
+            self.channel.transport.pauseProducing()
+            self._client.when_writable().addCallback(self._keep_pace)
+        else:
+            self.channel.transport.resumeProducing()
 
     def _hang_up(self, reason: str) -> None:
         if not self._unreceipted:
