@@ -201,6 +201,16 @@ def test_an_open_socket_gets_events_at_once(control, gateway):
         assert json.loads(socket.recv(30))["params"]["event"]["payload"]["state"] == "delta"
 
 
+def test_an_event_behind_a_long_one_waits_for_no_further_call(control, gateway):
+    params = {"runtimeId": control.id, "method": "chat.history", "params": {"sessionKey": "long"}}
+    with control.app.socket() as socket:
+        socket.send(json.dumps(envelope("xworkmate.gateway.request", params)))
+        assert json.loads(socket.recv(30))["result"]["ok"]
+        gateway.emit("chat", chat("agent:main:long", "word " * 20_000, "final"))
+        events = [json.loads(socket.recv(10))["params"]["event"] for _ in range(2)]
+    assert [event["event"] for event in events] == ["chat", "chat.run"]
+
+
 def test_too_many_waiting_events_become_a_gap(control, gateway):
     control.request("chat.history", sessionKey="busy")
     for number in range(runtime.MAX_HELD_NOTICES):

@@ -67,14 +67,21 @@ class Runtime:
 
     def _notify(self, kind: str, params: dict[str, Any], topic: object) -> None:
         message = notification(f"xworkmate.gateway.{kind}", {"runtimeId": self.id, **params})
+        if (channel := self._channel) and not channel.closed.fired:
+            if not channel.congested:
+                channel.send(message)
+                return
+            if not (self._held or self._missed):
+                channel.when_writable().addCallback(self._catch_up, channel)
         self._held.pop((kind, topic), None)
-        if (channel := self._channel) and not channel.closed.fired and not channel.congested:
-            channel.send(message)
-            return
         self._held[kind, topic] = message
         while len(self._held) > MAX_HELD_NOTICES or sum(map(len, self._held.values())) > MAX_HELD_BYTES:
             del self._held[next(iter(self._held))]
             self._missed = True
+
+    def _catch_up(self, _: object, channel: Channel) -> None:
+        if channel is self._channel and not channel.closed.fired:
+            self.attend(channel)
 
 
 def _short(session_key: str) -> str:
