@@ -52,8 +52,11 @@ class Channel:
         raise NotImplementedError
 
     def close_when(self, event: Latch[None]) -> None:
+        """For the end of a key or a lease, which must not wait for the other side's goodbye."""
+
         def close(_: None) -> None:
             self.close()
+            self.closed.fire("the connection was closed")
 
         event.listen(close)
         self.closed.listen(lambda _: event.ignore(close))
