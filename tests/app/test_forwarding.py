@@ -123,6 +123,26 @@ def test_a_client_that_has_left_loses_no_request_while_the_owner_pauses(pair):
     eventually(lambda: turns_of(here, "status") == ["completed", "cancelled"])
 
 
+def test_a_client_that_reads_nothing_costs_little_memory_and_loses_nothing(pair):
+    here, there = threads_on(pair)
+    for _ in range(40):
+        here.say("HUGE 1")
+    before = pair[1].forget_peak_memory()
+    with App(pair[1]).stalled_socket() as stalled:
+        with frozen(pair[0]):
+            send_on(stalled, here, "attach", afterSeq=0)
+            for _ in range(300):
+                send_on(stalled, here, "approve", approvalId="unknown", decision="deny")
+            assert stalled.ping().wait(20)
+        assert there.cancel()["cancelled"] is False
+        assert pair[1].peak_memory - before < 15 << 20
+
+        text = ""
+        while "status" not in (frame := json.loads(stalled.recv(60))).get("result", {}):
+            text += frame.get("params", {}).get("delta", "")
+    assert text == "x" * (40 << 20)
+
+
 def test_a_client_that_reads_nothing_keeps_its_place_and_holds_up_no_other(pair):
     here, there = threads_on(pair)
     here.say("HUGE 12")
@@ -289,13 +309,16 @@ def test_a_replica_that_may_have_missed_a_revocation_lets_its_requests_wait(tmp_
         admin, old, new = Client(first), App(first).thread("agent"), App(first).thread("agent")
         holder = admin.mint(allow("agents/**", "read", "call"), owner="app")
         old.say("hello")
-        with App(second, key=holder.key).socket() as socket, link.stall():
-            for thread in old, new:
-                send_on(socket, thread, "message", taskPrompt="SAY too late")
-            socket.close()
-            admin.call("system/sk/delete", id=holder.key_id)
+        with App(second, key=holder.key).stalled_socket() as socket:
+            for _ in range(3):  # Behind their unread answers, it does not see that its socket is closed.
+                socket.send(json.dumps(envelope("health", {})))
+            with link.stall():
+                for thread in old, new:
+                    send_on(socket, thread, "message", taskPrompt="SAY too late")
+                admin.call("system/sk/delete", id=holder.key_id)
+                time.sleep(FRESH_SECONDS)
+            eventually(lambda: is_ready(second))
             time.sleep(FRESH_SECONDS)
-        eventually(lambda: is_ready(second))
         for thread in old, new:
             assert App(second).thread("agent", thread.id).say("SAY after")["success"]
             assert "SAY too late" not in turns_of(thread, "prompt")

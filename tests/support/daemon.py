@@ -132,6 +132,16 @@ class Daemon:
     def log(self):
         return (self.directory / "log").read_text()
 
+    @property
+    def peak_memory(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10
+
+    def forget_peak_memory(self):
+        """Returns the present size, which is the new peak."""
+        Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
+        return self.peak_memory
+
     def open(self, method, path, body=None, *, key=APP_KEY, headers=None, timeout=90):
         """A response whose body is still to be read. A dictionary or a list is sent as JSON."""
         sent = {"Connection": "close", **({"Authorization": f"Bearer {key}"} if key else {})}

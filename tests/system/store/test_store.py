@@ -4,7 +4,6 @@ import random
 import re
 import signal
 import socket
-from pathlib import Path
 
 import pytest
 
@@ -236,12 +235,6 @@ def test_revoking_and_deleting_end_links_at_once(place, owner):
     assert [error_of(place.fetch(link["$ref"])) for link in (kept, read)] == [ABSENT] * 2
 
 
-def memory(daemon, field):
-    return (
-        int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{daemon.process.pid}/status").read_text())[1]) << 10
-    )
-
-
 @pytest.mark.parametrize("name", [LOCAL, S3])
 def test_256_mib_pass_through_in_under_20_mib_and_leave_nothing_behind(request, name):
     place, block = Place(request, name), CONTENT[: 1 << 20]
@@ -249,12 +242,11 @@ def test_256_mib_pass_through_in_under_20_mib_and_leave_nothing_behind(request, 
         owner = Owner(place)
         small = owner.upload()["uri"]
         place.fetch(owner.call("read", uri=small)["$ref"])
-        before = memory(daemon, "VmRSS")
-        Path(f"/proc/{daemon.process.pid}/clear_refs").write_text("5")  # Forget the peak of the start.
+        before = daemon.forget_peak_memory()
         large = owner.upload(block for _ in range(256))["uri"]
         with daemon.open("GET", owner.call("read", uri=large)["$ref"], key=None) as response:
             assert sum(chunk == block for chunk in iter(lambda: response.read(1 << 20), b"")) == 256
-        assert memory(daemon, "VmHWM") - before < 20 << 20
+        assert daemon.peak_memory - before < 20 << 20
 
         with owner.begin_put(owner.grant(), len(CONTENT)) as cut_off:
             cut_off.sendall(CONTENT[:2_000_000])
