@@ -48,11 +48,12 @@ class _Exchange(Exchange):
         return [value.decode("latin-1") for value in self._request.header_values(name.encode())]
 
     def send(self, message: bytes) -> None:
+        if not self._request.startedWriting:
+            self._close_when_key_changes()  # At once, if it already has.
         if self.closed.fired:
             return
         if not self._request.startedWriting:
             self._request.registerProducer(self, True)
-            self._close_when_key_changes()
         # An upstream's result goes on as it came, and a line break would end the event.
         self._stream(b"event: message\ndata: %b\n\n" % message.replace(b"\n", b" ").replace(b"\r", b" "))
 

@@ -116,3 +116,19 @@ def test_disabling_a_key_ends_its_stream(admin, path, endless):
         admin.call("system/sk/update", id=user.key_id, patch={"disabled": True})
         with pytest.raises((ConnectionError, IncompleteRead)):
             response.read()
+
+
+def test_a_key_that_ends_before_the_first_progress_gets_no_stream(admin, path, scripted):
+    user = admin.mint(allow(path))
+
+    def work(exchange, arguments):
+        admin.call("system/sk/delete", id=user.key_id)
+        exchange.progress("begun")
+        server.ended.wait()
+
+    server = scripted({"work": work}, stateful=True)
+    admin.mount(path, "mcp", url=server.url)
+    with pytest.raises(ConnectionError):
+        open_call(user, f"{path}__work")
+    eventually(lambda: server.heard("notifications/cancelled"))
+    assert "Traceback" not in admin.daemon.log
