@@ -211,6 +211,20 @@ def test_an_event_behind_a_long_one_waits_for_no_further_call(control, gateway):
     assert [event["event"] for event in events] == ["chat", "chat.run"]
 
 
+def test_an_event_behind_a_long_answer_is_kept_for_the_next_call(control, gateway, monkeypatch):
+    monkeypatch.setitem(gateway.answers, "chat.history", {"messages": [message("word " * 200_000)] * 8})
+    params = {"runtimeId": control.id, "method": "chat.history", "params": {"sessionKey": "slow"}}
+    aside = Control(App(control.app.daemon, "json"), control.id)
+    with control.app.stalled_socket() as socket:
+        socket.send(json.dumps(envelope("xworkmate.gateway.request", params)))
+        answer = socket.recv_streaming()
+        next(answer)
+        gateway.emit("chat", chat("agent:main:slow", "Done", "final"))
+        aside.request("health")
+        list(answer)
+    assert [event["event"] for event in control.pushed()] == ["chat", "chat.run"]
+
+
 def test_too_many_waiting_events_become_a_gap(control, gateway):
     control.request("chat.history", sessionKey="busy")
     for number in range(runtime.MAX_HELD_NOTICES):

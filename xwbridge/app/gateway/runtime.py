@@ -10,6 +10,8 @@ from xwbridge.wire.jsonrpc import notification
 MAX_WATCHED_SESSIONS = 64
 MAX_HELD_NOTICES = 128
 MAX_HELD_BYTES = 1 << 20
+#: The app reads nothing behind its answer. This gives it time to hang up, so that its next call gets them.
+_CATCH_UP_SECONDS = 1
 
 
 class Runtime:
@@ -67,19 +69,20 @@ class Runtime:
 
     def _notify(self, kind: str, params: dict[str, Any], topic: object) -> None:
         message = notification(f"xworkmate.gateway.{kind}", {"runtimeId": self.id, **params})
-        if (channel := self._channel) and not channel.closed.fired:
+        if (channel := self._channel) and not (channel.closed.fired or self._held or self._missed):
             if not channel.congested:
                 channel.send(message)
                 return
-            if not (self._held or self._missed):
-                channel.when_writable().addCallback(self._catch_up, channel)
+            channel.when_writable().addCallback(
+                lambda _: self._clock.callLater(_CATCH_UP_SECONDS, self._catch_up, channel)
+            )
         self._held.pop((kind, topic), None)
         self._held[kind, topic] = message
         while len(self._held) > MAX_HELD_NOTICES or sum(map(len, self._held.values())) > MAX_HELD_BYTES:
             del self._held[next(iter(self._held))]
             self._missed = True
 
-    def _catch_up(self, _: object, channel: Channel) -> None:
+    def _catch_up(self, channel: Channel) -> None:
         if channel is self._channel and not channel.closed.fired:
             self.attend(channel)
 
