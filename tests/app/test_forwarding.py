@@ -301,7 +301,8 @@ def test_a_request_that_waits_for_a_takeover_dies_with_its_key(tmp_path, postgre
         assert there.call("session.get")["turnCount"] == 2
 
 
-def test_a_replica_that_may_have_missed_a_revocation_lets_its_requests_wait(tmp_path, postgres):
+@pytest.mark.parametrize("leaves", [True, False])
+def test_a_replica_that_may_have_missed_a_revocation_lets_its_requests_wait(tmp_path, postgres, leaves):
     cluster = Replicas(tmp_path, postgres, providers=agent_in(tmp_path), cluster={"lease_seconds": 30})
     link, env = Link(postgres.port), cluster.daemons[1].env
     env[URL_VARIABLE] = env[URL_VARIABLE].replace(f":{postgres.port}/", f":{link.port}/")
@@ -315,6 +316,8 @@ def test_a_replica_that_may_have_missed_a_revocation_lets_its_requests_wait(tmp_
             with link.stall():
                 for thread in old, new:
                     send_on(socket, thread, "message", taskPrompt="SAY too late")
+                if leaves:
+                    socket.close()
                 admin.call("system/sk/delete", id=holder.key_id)
                 time.sleep(FRESH_SECONDS)
             eventually(lambda: is_ready(second))
