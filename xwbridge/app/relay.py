@@ -23,8 +23,9 @@ from xwbridge.wire.waiting import Latch
 
 #: It follows each request through the other replica's line, so its answer says that an owner has that one.
 RECEIPT, _RECEIPT_SECONDS = "receipt", 5
-#: The owner sends it after this many bytes, and gets it back once the client has taken them.
-_ROOM, _WINDOW_BYTES = notification("room", {}), 256 << 10
+#: The owner sends it after each window, and gets it back once the client has taken that.
+_ROOM = notification("room", {})
+_WINDOW_BYTES = 256 << 10
 _LOST = "The replica that ran this went away. Attach, or repeat it with the same `clientRequestId`."
 
 
@@ -93,7 +94,7 @@ def serve(clock: Any, methods: Handlers, link: Channel) -> None:
         opening = json.decode(message, _Opening)
         visitor, client = opening.visitor, _DistantClient(link, opening.notifies)
         peer = AppPeer(clock, methods, client, visitor.key(), lambda: visitor.base_url)
-        client.receiver = ignore
+        client.receiver = ignore  # It refers back to the peer, and a cycle would outlive the link.
 
         def receive(message: bytes) -> None:
             if message == _ROOM:
