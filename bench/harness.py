@@ -120,11 +120,6 @@ def peer(
     return serving(port, command, run.directory, env={"PATH": os.defpath, "HOME": str(run.directory), **env})
 
 
-def memory_mib(pid: int, field: str = "VmRSS") -> float:
-    """`VmHWM` is the peak."""
-    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
-
-
 async def cpu_us(pids: Collection[int], operations: Awaitable[int]) -> float:
     """What those processes together spend on each operation. `operations` gives their number."""
     before = sum(map(cpu_seconds, pids))

@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator
 from aiohttp import ClientWebSocketResponse
 
 from bench.groups.idle import SOCKET_KIB
-from bench.harness import CPU, Api, Row, Run, api_at, cpu_us, limited, memory_mib, spread
+from bench.harness import CPU, Api, Row, Run, api_at, cpu_us, limited, spread
+from tests.support import memory_mib
 from tests.support.daemon import Daemon
 from tests.support.devices import tools
 

@@ -9,8 +9,9 @@ from contextlib import ExitStack
 
 from websockets.frames import Frame, Opcode
 
-from bench.harness import CPU, Row, Run, cpu_us, limited, memory_mib
+from bench.harness import CPU, Row, Run, cpu_us, limited
 from bench.relay_load import envelope
+from tests.support import memory_mib
 from tests.support.daemon import APP_KEY, Daemon
 
 SOCKET_KIB = 30

@@ -10,12 +10,11 @@ from bench.harness import (
     floor_relay,
     json_lines,
     limited,
-    memory_mib,
     module,
     serving,
     upstream,
 )
-from tests.support import free_port
+from tests.support import free_port, memory_mib
 from tests.support.daemon import APP_KEY, Daemon
 
 TARGETS = {

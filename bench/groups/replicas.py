@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
 from bench.clients import sockets_to, stream_turn
-from bench.harness import CPU, Row, Run, adapter_at, cpu_us, elapsed_ms, memory_mib, upstream
-from tests.support import eventually
+from bench.harness import CPU, Row, Run, adapter_at, cpu_us, elapsed_ms, upstream
+from tests.support import eventually, memory_mib
 from tests.support.app import App
 from tests.support.cluster import Replicas
 from tests.support.daemon import Daemon

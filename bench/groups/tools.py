@@ -3,7 +3,8 @@
 from collections.abc import AsyncIterator
 
 from bench.groups.relay import PEAK_MIB, drive, drive_baseline
-from bench.harness import CPU, Row, Run, limited, memory_mib, upstream
+from bench.harness import CPU, Row, Run, limited, upstream
+from tests.support import memory_mib
 from tests.support.daemon import ADMIN_KEY, Daemon
 
 TARGETS = {

@@ -10,7 +10,8 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from pathlib import Path
 
-from bench.harness import Row, Run, limited, memory_mib
+from bench.harness import Row, Run, limited
+from tests.support import memory_mib
 from tests.support.daemon import Daemon
 from tests.support.htbp import Client, ok
 

@@ -37,6 +37,10 @@ class Control:
     def request(self, method, **params):
         return self.send("request", method=method, params=params).result
 
+    def ask_for_history(self, socket, key):
+        params = {"runtimeId": self.id, "method": "chat.history", "params": {"sessionKey": key}}
+        socket.send(json.dumps(envelope("xworkmate.gateway.request", params)))
+
     def pushed(self):
         """The gateway answers after its earlier events, so they have all arrived by then."""
         return [each["event"] for each in notified(self.send("request", method="health"), "push")]
@@ -193,18 +197,16 @@ def test_events_of_opened_chats_wait_for_the_next_call(control, gateway):
 
 
 def test_an_open_socket_gets_events_at_once(control, gateway):
-    params = {"runtimeId": control.id, "method": "chat.history", "params": {"sessionKey": "live"}}
     with control.app.socket() as socket:
-        socket.send(json.dumps(envelope("xworkmate.gateway.request", params)))
+        control.ask_for_history(socket, "live")
         assert json.loads(socket.recv(30))["result"]["ok"]
         gateway.emit("chat", chat("agent:main:live", "Now"))
         assert json.loads(socket.recv(30))["params"]["event"]["payload"]["state"] == "delta"
 
 
 def test_an_event_behind_a_long_one_waits_for_no_further_call(control, gateway):
-    params = {"runtimeId": control.id, "method": "chat.history", "params": {"sessionKey": "long"}}
     with control.app.socket() as socket:
-        socket.send(json.dumps(envelope("xworkmate.gateway.request", params)))
+        control.ask_for_history(socket, "long")
         assert json.loads(socket.recv(30))["result"]["ok"]
         gateway.emit("chat", chat("agent:main:long", "word " * 20_000, "final"))
         events = [json.loads(socket.recv(10))["params"]["event"] for _ in range(2)]
@@ -213,10 +215,9 @@ def test_an_event_behind_a_long_one_waits_for_no_further_call(control, gateway):
 
 def test_an_event_behind_a_long_answer_is_kept_for_the_next_call(control, gateway, monkeypatch):
     monkeypatch.setitem(gateway.answers, "chat.history", {"messages": [message("word " * 200_000)] * 8})
-    params = {"runtimeId": control.id, "method": "chat.history", "params": {"sessionKey": "slow"}}
     aside = Control(App(control.app.daemon, "json"), control.id)
     with control.app.stalled_socket() as socket:
-        socket.send(json.dumps(envelope("xworkmate.gateway.request", params)))
+        control.ask_for_history(socket, "slow")
         answer = socket.recv_streaming()
         next(answer)
         gateway.emit("chat", chat("agent:main:slow", "Done", "final"))

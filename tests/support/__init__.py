@@ -34,3 +34,8 @@ def free_port():
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.bind(("127.0.0.1", 0))
     return holder.getsockname()[1]
+
+
+def memory_mib(pid, field="VmRSS"):
+    """`VmHWM` is the peak."""
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support import eventually, free_port
+from tests.support import eventually, free_port, memory_mib
 from tests.support.leaks import BYSTANDER, Leaks
 
 APP_KEY = "app-token-for-tests"
@@ -134,8 +134,7 @@ class Daemon:
 
     @property
     def peak_memory(self):
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10
+        return memory_mib(self.process.pid, "VmHWM") * 2**20
 
     def forget_peak_memory(self):
         """Returns the present size, which is the new peak."""
